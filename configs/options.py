@@ -1,0 +1,43 @@
+"""How a dataclass field becomes a flag, and the error that a bad setting raises."""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from math import inf
+from typing import Any
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. Its message is one line: the cause, then the remedy."""
+
+
+def option(
+    default: Any = MISSING,
+    help: str = "",
+    *,
+    aliases: Sequence[str] = (),
+    positional: bool = False,
+    within: tuple[float, float] = (-inf, inf),
+) -> Any:
+    """A field with its help text, its other flag names and the closed range that it must lie in."""
+    metadata = {"help": help, "aliases": aliases, "positional": positional, "within": within}
+    return field(default=default, metadata=metadata)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            low, high = setting.metadata["within"]
+            if isinstance(value, int | float) and not low <= value <= high:
+                allowed = f"at least {low}" if high == inf else f"from {low} to {high}"
+                raise UserError(f"{flag(setting.name)} is {value}; it must be {allowed}.")
+
+    def to[C: Config](self, kind: type[C], **changes: Any) -> C:
+        """A config of another kind, with the settings that the two share."""
+        names = {setting.name for setting in fields(kind)} & vars(self).keys()
+        return kind(**{name: getattr(self, name) for name in names} | changes)

@@ -1,0 +1,1 @@
+"""Budget policies: a small Flax network reads hidden states and decides how long to think."""
