@@ -1,0 +1,161 @@
+"""Finds a model or a data set by its name: on disk, or else on the hub."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from thinktrim.configs.data import TABLE_SUFFIXES
+from thinktrim.configs.hub import DATA_DIR, DATASET_FILES, MODELS_DIR
+from thinktrim.errors import UserError, first_line
+
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w./-]+)?", re.ASCII)
+OWN_FOLDERS = (DATA_DIR.name, MODELS_DIR.name, "runs", "outputs", "generated")
+NOT_DATA = re.compile(r"[._~]|dataset_(infos?|dict)\.json")
+MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "chat_template.*",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+]
+ORIGIN_FILE = ".origin"  # in a downloaded model's folder: its hub name, once it is all there
+
+
+def model_folder(name: str) -> Path:
+    """A folder with the model's config, tokenizer and weights. Nothing that can run is fetched."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return _checked(folder, name)
+    if not is_hub_name(name):
+        raise UserError(
+            f"There is no model folder {name}; check the path, give a hub name as owner/name, "
+            "or run `thinktrim download models`."
+        )
+    if (folder := model_home(name)).is_dir() and origin(folder) in (None, name):
+        return _checked(folder, name)
+    return fetch_model(name)
+
+
+def fetch_model(name: str, into: Path | None = None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with _explained(name):
+        folder = snapshot_download(
+            name, allow_patterns=MODEL_FILES, ignore_patterns=["*.py", "*/*"], local_dir=into
+        )
+    return _checked(Path(folder), name)
+
+
+def model_home(name: str) -> Path:
+    return MODELS_DIR / name.rpartition("/")[2]
+
+
+def origin(folder: Path) -> str | None:
+    return (folder / ORIGIN_FILE).read_text() if (folder / ORIGIN_FILE).exists() else None
+
+
+def dataset_files(name: str) -> list[Path]:
+    """The tables that a file, a folder, `owner/name` or `owner/name:subset` stands for."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        if tables := sorted(file for file in path.iterdir() if file.is_file() and _is_table(file)):
+            return tables
+        inside = ", ".join(sorted(sub.name for sub in path.glob("[!.]*/"))[:20])
+        remedy = f"name one of its folders: {inside}" if inside else "put one there"
+        raise UserError(f"The folder {name} holds no table ({' '.join(TABLE_SUFFIXES)}); {remedy}.")
+    if path.exists():
+        return [path]
+    if any(path.parts[-2:] == home.parts for home in DATASET_FILES.values()):
+        raise UserError(f"{name} is not there yet; run `thinktrim download data` to fetch it.")
+    if not is_hub_name(name):
+        raise UserError(f"There is no file or folder {name}; check the path.")
+    return [dataset_home(name)] if dataset_home(name).is_file() else fetch_dataset(name)
+
+
+def fetch_dataset(name: str) -> list[Path]:
+    from huggingface_hub import list_repo_files, snapshot_download
+
+    repo = name.partition(":")[0]
+    with _explained(name):
+        try:
+            wanted = _subset(name, list_repo_files(repo, repo_type="dataset"))
+        except Exception as error:
+            raise error
+        folder = Path(snapshot_download(repo, repo_type="dataset", allow_patterns=wanted))
+    return [folder / file for file in wanted]
+
+
+def dataset_home(name: str) -> Path:
+    return DATASET_FILES.get(name, DATA_DIR / (re.sub("[/:]", "--", name) + ".parquet"))
+
+
+def is_hub_name(name: str) -> bool:
+    """Shaped like owner/name, and not like a path that was mistyped."""
+    owner, suffix = name.partition("/")[0], Path(name).suffix.lower()
+    local = owner in OWN_FOLDERS or Path(owner).is_dir()
+    is_file = suffix in (*TABLE_SUFFIXES, ".txt", ".xls", ".gz", ".zip") and ":" not in name
+    return bool(HUB_NAME.fullmatch(name)) and not local and not is_file
+
+
+def _is_table(file: Path | PurePosixPath) -> bool:
+    return file.suffix.lower() in TABLE_SUFFIXES and not NOT_DATA.match(file.name)
+
+
+def _subset(name: str, files: list[str]) -> list[str]:
+    """The tables whose path has each word of the subset, as a folder or as the file's first word."""
+    repo, _, subset = name.partition(":")
+    tables = [file for file in map(PurePosixPath, sorted(files)) if _is_table(file)]
+    if not tables:
+        raise UserError(f"{repo} has no table ({' '.join(TABLE_SUFFIXES)}); name another data set.")
+    words = set(PurePosixPath(subset).parts)
+    wanted = [file for file in tables if words <= {*file.parts, file.stem, file.stem.split("-")[0]}]
+    if len({file.parent for file in wanted}) == 1:
+        return list(map(str, wanted))
+    subsets = sorted({str(f.parent) if f.parent.name else f.stem for f in wanted or tables})
+    cause = "has several subsets" if wanted else "matches no table"
+    raise UserError(f"{name} {cause}; name one as {repo}:SUBSET, from {', '.join(subsets[:40])}.")
+
+
+def _checked(folder: Path, name: str) -> Path:
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{name} has no config.json; name a whole model in transformers' format.")
+    if not any(folder.glob("*.safetensors")):
+        raise UserError(
+            f"{name} has no safetensors weights, and other kinds can run code; "
+            "convert it, or name another model."
+        )
+    for index in folder.glob("model.safetensors.index.json"):
+        if missing := [
+            n
+            for n in json.loads(index.read_bytes())["weight_map"].values()
+            if not (folder / n).is_file()
+        ]:
+            raise UserError(f"{name} lacks {missing[0]}; download it again.")
+    return folder
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Turns what the hub's client raises into one line."""
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
+    try:
+        yield
+    except UserError:
+        raise
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        raise UserError(
+            f"{name} is not on disk, and the hub has nothing public of that name; "
+            "check the spelling, or run `hf auth login` if it is private or gated."
+        ) from error
+    except Exception as error:  # the client's HTTP library, and so its errors, vary by version
+        raise UserError(
+            f"{name} could not be fetched from the hub ({first_line(error)[:120]}); "
+            "check the name and the connection and run the command again, or give a local path."
+        ) from error

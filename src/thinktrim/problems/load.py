@@ -1,0 +1,22 @@
+"""From `--data` to a list of problems."""
+
+from thinktrim.configs.data import DEMO_DATA, DEMO_PROBLEMS, DataConfig
+from thinktrim.errors import UserError
+from thinktrim.hub import dataset_files
+from thinktrim.problems.demo import demo_problems
+from thinktrim.problems.problem import Problem
+from thinktrim.problems.sampling import sample
+
+
+def load_problems(config: DataConfig, *, need_answers: bool = True) -> list[Problem]:
+    """Distinct problems in file order. Every row that is left out or merged is logged."""
+    if not config.data:
+        raise UserError("No problems were named; give --data a file, a folder or a hub name.")
+    if config.data == DEMO_DATA:
+        size = config.limit or DEMO_PROBLEMS
+        return sample(demo_problems(max(2 * size, DEMO_PROBLEMS)), size)
+    paths = dataset_files(config.data)
+
+    from thinktrim.problems.reader import read_problems  # a wrong path need not wait for pandas
+
+    return sample(read_problems(paths, config, need_answers), config.limit)

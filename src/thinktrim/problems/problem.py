@@ -1,0 +1,49 @@
+"""A problem, and the id and split that follow from its text alone."""
+
+import hashlib
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Self
+
+from thinktrim.configs.data import SPLIT_PERCENT
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    text: str
+    answer: str | None
+    split: str
+    difficulty: str | None
+
+    @classmethod
+    def from_text(cls, text: str, answer: str | None = None, difficulty: str | None = None) -> Self:
+        normalised = " ".join(unicodedata.normalize("NFC", text).split())
+        return cls(_digest(normalised), text, answer, split_of(text), difficulty)
+
+
+def split_of(text: str) -> str:
+    mark = fingerprint(text)
+    if mark in _math500():
+        return "test"
+    percentile = int(mark, 16) % 100
+    if percentile < SPLIT_PERCENT["train"]:
+        return "train"
+    return "test" if percentile >= 100 - SPLIT_PERCENT["test"] else "validation"
+
+
+def fingerprint(text: str) -> str:
+    """From letters and digits only, so that a copy typeset another way stays on the same side."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return _digest("".join(filter(str.isalnum, folded)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@cache
+def _math500() -> frozenset[str]:
+    return frozenset(files("thinktrim.problems").joinpath("math500.txt").read_text().splitlines())

@@ -1,0 +1,18 @@
+"""`thinktrim problems`: prints problems as they were understood."""
+
+import json
+
+from thinktrim.configs.data import ProblemsConfig
+from thinktrim.problems.load import load_problems
+
+
+def main(config: ProblemsConfig) -> None:
+    for problem in load_problems(config, need_answers=False):
+        row = {
+            "id": problem.id,
+            "problem": problem.text,
+            "answer": problem.answer,
+            "split": problem.split,
+            "difficulty": problem.difficulty,
+        }
+        print(json.dumps(row, ensure_ascii=False))
