@@ -1,0 +1,79 @@
+"""Take a normalised answer apart: lists, sets, tuples, intervals, unions, matrices, equations."""
+
+import re
+from typing import NamedTuple
+
+from thinktrim.grading.words import CONJUNCTIONS
+
+LIST, UNION = "list", "union"
+
+_OPENING = r"\\begin\{\w+\}|\\langle|\\\{|[(\[{]"
+_CLOSING = r"\\end\{\w+\}|\\rangle|\\\}|[)\]}]"
+_SEPARATOR = rf",?\\text\{{(?:{'|'.join(CONJUNCTIONS)})\}}|[,;]"
+_BRACKETED = re.compile(rf"({_OPENING})(.*?)({_CLOSING})")
+_NAME = re.compile(
+    r"(?:(?:\\[a-zA-Z]+ ?)?[a-zA-Z]{0,3}|(?:\\text\{\w+\})+)(?:_\w|_\{\w+\})?(?:\([\w,]+\))?"
+)
+
+
+class Group(NamedTuple):
+    kind: str  # LIST, UNION, or the brackets of an ordered group, such as "[)"
+    members: list[str]
+
+
+def group(text: str) -> Group | None:
+    """Return the members of a compound answer, or None for a single value."""
+    if len(members := split(text, _SEPARATOR)) > 1:
+        return Group(LIST, _both_signs(members))
+    if len(members := split(text, r"\\cup")) > 1:
+        return Group(UNION, members)
+    if (match := _BRACKETED.fullmatch(text)) and _balanced(match[2]):
+        opening, inside, closing = match.groups()
+        if opening in (r"\{", "{"):
+            return Group(LIST, _both_signs(split(inside, _SEPARATOR)))
+        if re.fullmatch(r"\\begin\{[pb]?matrix\}", opening):
+            rows = [row.replace("&", ",") for row in split(inside, r"\\\\") if row]
+            return Group("()", [f"({row})" if "," in row else row for row in rows])
+        if len(rows := split(inside, ";")) > 1 and "," in inside:
+            return Group("()", [f"({row})" for row in rows])
+        if r"\pm" not in inside and len(members := split(inside, "[,;]")) > 1:
+            return Group("()" if opening == r"\langle" else opening + closing, members)
+    return Group(LIST, members) if len(members := _both_signs([text])) > 1 else None
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """Split "x = 5" or "(a, b) = (1, 2)" into name and value. Other text has an empty name."""
+    name, *values = split(text, r"=|\\in(?![a-z])|\\approx")
+    if not values or not name or not _NAME.fullmatch(name):
+        return "", text
+    if len(values) > 1 and any(len(split(value, _SEPARATOR)) > 1 for value in values):
+        return "", text
+    return name, values[0] if r"\approx" in text else values[-1]
+
+
+def split(text: str, separator: str) -> list[str]:
+    """Split at the separators that lie outside all brackets."""
+    parts, start, depth = [], 0, 0
+    for token in re.finditer(rf"({separator})|({_OPENING})|({_CLOSING})", text):
+        depth += bool(token[2]) - bool(token[3])
+        if token[1] and depth == 0:
+            parts.append(text[start : token.start()].strip())
+            start = token.end()
+    return [*parts, text[start:].strip()]
+
+
+def _balanced(text: str) -> bool:
+    depth = 0
+    for token in re.finditer(rf"({_OPENING})|{_CLOSING}", text):
+        depth += 1 if token[1] else -1
+        if depth < 0:
+            return False
+    return depth == 0
+
+
+def _both_signs(members: list[str]) -> list[str]:
+    return [
+        re.sub(r"\\pm ?", sign, member) if sign else member
+        for member in members
+        for sign in ("+-" if member.count(r"\pm") == 1 else [""])
+    ]

@@ -1,0 +1,57 @@
+"""The English and Swahili words that bear on an answer's value."""
+
+# A row is one unit; its first name stands for the rest. Plurals in -s are implied.
+_UNIT_NAMES = """
+    percent pct asilimia | degree deg digrii nyuzi | radian rad
+    dollar usd dola | cent senti | euro eur yuro | shilling ksh kes tsh tzs sh shilingi
+    pound lb gbp pauni ratili | yen | rupee | ounce oz aunsi | ton tonne tani
+    milligram mg | gram g gramu | kilogram kg kilo kilogramu
+    millimeter millimetre mm milimita | centimeter centimetre cm sentimita
+    meter metre m mita | kilometer kilometre km kilomita | inch inches in inchi
+    foot feet ft futi | yard yd yadi | mile mi maili | mph
+    milliliter millilitre ml mililita | liter litre l lita | gallon gal galoni
+    second sec s sekunde | minute min dakika | hour hr h saa | day siku | week wiki
+    month mwezi miezi | year yr mwaka miaka | am | pm
+"""
+UNITS = {
+    spelling: names[0]
+    for names in map(str.split, _UNIT_NAMES.strip().replace("\n", "|").split("|"))
+    for name in names
+    for spelling in ([name, f"{name}s"] if len(name) > 1 else [name])
+}
+
+SCALES = {
+    **dict.fromkeys(["hundred", "mia"], 10**2),
+    **dict.fromkeys(["thousand", "elfu"], 10**3),
+    **dict.fromkeys(["million", "milioni"], 10**6),
+    **dict.fromkeys(["billion", "bilioni"], 10**9),
+    **dict.fromkeys(["trillion", "trilioni"], 10**12),
+}
+
+NUMERALS = {
+    name: str(value)
+    for names in (
+        "zero one two three four five six seven eight nine ten",
+        "sifuri moja mbili tatu nne tano sita saba nane tisa kumi",
+    )
+    for value, name in enumerate(names.split())
+}
+
+# Words that negate, bound, hedge or change the value beside them, and so are never dropped.
+_QUALIFIERS = """
+    no not never cannot isn neither nor except wrong incorrect false if unless when otherwise
+    than least most over under above below between beyond exceeds up maybe perhaps possibly might
+    could guess assume suppose negative minus plus times twice double half halves third thirds
+    quarter fourths fifths tenths hundredths dozen cubed factorial root power mod modulo
+    multiple multiples divisible divisors factors infinity undefined
+    hundreds thousands millions billions
+    si sio siyo hapana ikiwa zaidi chini angalau kati labda huenda hasi nusu robo laki
+"""
+QUALIFIERS = frozenset(_QUALIFIERS.split())
+
+CONJUNCTIONS = ("and", "or", "na", "au")
+COPULAS = ("is", "are", "was", "be", "equals", "ni")
+YES_NO = {
+    **dict.fromkeys(["yes", "true", "ndiyo", "ndio"], True),
+    **dict.fromkeys(["no", "false", "hapana"], False),
+}
