@@ -1,9 +1,10 @@
 """Finds a model or a data set by its name: on disk, or else on the hub."""
 
-import json
+import errno
+import glob
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from thinktrim.configs.data import TABLE_SUFFIXES
@@ -25,27 +26,31 @@ MODEL_FILES = [
     "model*.safetensors",
     "model.safetensors.index.json",
 ]
-ORIGIN_FILE = ".origin"  # in a downloaded model's folder: its hub name, once it is all there
+ORIGIN_FILE = ".origin"  # in a downloaded model's folder: its hub name
+UNFINISHED = ", unfinished"  # follows that name until every file is there
 
 
 def model_folder(name: str) -> Path:
     """A folder with the model's config, tokenizer and weights. Nothing that can run is fetched."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if name and (folder := Path(name).expanduser()).is_dir():
+        if (origin(folder) or "").endswith(UNFINISHED):
+            raise UserError(f"{name} is unfinished; run `thinktrim download models` again.")
         return _checked(folder, name)
     if not is_hub_name(name):
         raise UserError(
             f"There is no model folder {name}; check the path, give a hub name as owner/name, "
             "or run `thinktrim download models`."
         )
-    if (folder := model_home(name)).is_dir() and origin(folder) in (None, name):
-        return _checked(folder, name)
+    for folder in (model_home(name), ".." / model_home(name)):  # some stages start in their folder
+        if folder.is_dir() and origin(folder) in (None, name):
+            return _checked(folder, name)
     return fetch_model(name)
 
 
 def fetch_model(name: str, into: Path | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
-    with _explained(name):
+    with explained(name):
         folder = snapshot_download(
             name, allow_patterns=MODEL_FILES, ignore_patterns=["*.py", "*/*"], local_dir=into
         )
@@ -79,15 +84,13 @@ def dataset_files(name: str) -> list[Path]:
 
 
 def fetch_dataset(name: str) -> list[Path]:
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import snapshot_download
 
     repo = name.partition(":")[0]
-    with _explained(name):
-        try:
-            wanted = _subset(name, list_repo_files(repo, repo_type="dataset"))
-        except Exception as error:
-            raise error
-        folder = Path(snapshot_download(repo, repo_type="dataset", allow_patterns=wanted))
+    with explained(name):
+        wanted = _subset(name, _listing(repo))
+        patterns = list(map(glob.escape, wanted))
+        folder = Path(snapshot_download(repo, repo_type="dataset", allow_patterns=patterns))
     return [folder / file for file in wanted]
 
 
@@ -107,8 +110,19 @@ def _is_table(file: Path | PurePosixPath) -> bool:
     return file.suffix.lower() in TABLE_SUFFIXES and not NOT_DATA.match(file.name)
 
 
+def _listing(repo: str) -> list[str]:
+    from huggingface_hub import dataset_info, get_cached_repo_tree
+
+    try:
+        return [file.rfilename for file in dataset_info(repo).siblings or []]
+    except Exception:
+        with suppress(Exception):  # offline, a data set that was fetched before still opens
+            return [file.path for file in get_cached_repo_tree(repo, repo_type="dataset")]
+        raise
+
+
 def _subset(name: str, files: list[str]) -> list[str]:
-    """The tables whose path has each word of the subset, as a folder or as the file's first word."""
+    """The tables whose path has each part of the subset, as a folder or a file's first word."""
     repo, _, subset = name.partition(":")
     tables = [file for file in map(PurePosixPath, sorted(files)) if _is_table(file)]
     if not tables:
@@ -130,18 +144,14 @@ def _checked(folder: Path, name: str) -> Path:
             f"{name} has no safetensors weights, and other kinds can run code; "
             "convert it, or name another model."
         )
-    for index in folder.glob("model.safetensors.index.json"):
-        if missing := [
-            n
-            for n in json.loads(index.read_bytes())["weight_map"].values()
-            if not (folder / n).is_file()
-        ]:
-            raise UserError(f"{name} lacks {missing[0]}; download it again.")
+    shards = {file.name for file in folder.glob("model-*-of-*.safetensors")}
+    if shards and len(shards) < int(re.findall(r"\d+", "0" + min(shards))[-1]):
+        raise UserError(f"{name} lacks some of its weight files; download it again.")
     return folder
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     """Turns what the hub's client raises into one line."""
     from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
@@ -155,6 +165,8 @@ def _explained(name: str) -> Iterator[None]:
             "check the spelling, or run `hf auth login` if it is private or gated."
         ) from error
     except Exception as error:  # the client's HTTP library, and so its errors, vary by version
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(f"The disk filled up while fetching {name}; make room.") from error
         raise UserError(
             f"{name} could not be fetched from the hub ({first_line(error)[:120]}); "
             "check the name and the connection and run the command again, or give a local path."

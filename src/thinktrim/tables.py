@@ -40,6 +40,7 @@ HEADER_WITHIN_ROWS = 20
 USUAL_COLUMNS = (*chain(*PROBLEM_COLUMNS, *ANSWER_COLUMNS), "response", "chosen", "rejected")
 LABEL = re.compile(r"[^\W\d][\w ./()#%-]{0,39}|#")
 FORMULA = re.compile(r"(?!-[\d.]+\Z)'*\s*[=+\-@]")
+DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 WORKBOOK_CELL_CHARACTERS = 32_767
 
@@ -82,21 +83,20 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Writes the columns, in the format that the suffix names. No text becomes a formula."""
     suffix = table_suffix(path)
     header = [str(name) for name in frame.columns]
-    columns = [_arrow_column(cells) for _, cells in frame.items()]
-    table = pa.table(columns, names=header)
-    rows = chain([header], zip(*(map(_flat, cells.tolist()) for cells in columns), strict=True))
+    plain = frame.astype(object).where(frame.notna(), None)
+    rows = [[c.tolist() if hasattr(c, "tolist") else c for c in row] for row in plain.to_numpy()]
     with replacing(path) as partial:
         if suffix == ".parquet":
-            pq.write_table(table, partial)
+            pq.write_table(pa.table([_arrow_column(c) for _, c in frame.items()], header), partial)
         elif suffix == ".xlsx":
-            _write_workbook(rows, partial)
+            _write_workbook([header, *rows], partial)
         elif suffix in (".csv", ".tsv"):
             with partial.open("w", encoding="utf-8", newline="") as file:
                 dialect = "excel" if suffix == ".csv" else "excel-tab"
                 writer = csv.writer(file, dialect, quoting=csv.QUOTE_STRINGS)
-                writer.writerows(map(_defuse, row) for row in rows)
+                writer.writerows(map(_defuse, map(_flat, row)) for row in [header, *rows])
         else:
-            lines = [json.dumps(row, ensure_ascii=False, default=str) for row in table.to_pylist()]
+            lines = [_flat(dict(zip(header, row, strict=True))) for row in rows]
             text = "[\n" + ",\n".join(lines) + "\n]" if suffix == ".json" else "\n".join(lines)
             partial.write_text(text + "\n", encoding="utf-8")
 
@@ -116,7 +116,7 @@ def columns_named(table: pd.DataFrame, *names: str) -> list[str]:
 def find_column(
     table: pd.DataFrame, *names: str | Sequence[str], flag: str, chosen: str | None = None
 ) -> str:
-    """The column that the user `chosen` with `flag`, or else the first of `names` that is there.
+    """The column `chosen` by the user with `flag`, or else the first of `names` that is there.
 
     A sequence among `names` holds equally good names: two that differ are refused as ambiguous.
     """
@@ -128,7 +128,10 @@ def find_column(
     found = next(filter(None, filled + matches), [])
     if found and all(table[found[0]].equals(table[other]) for other in found[1:]):
         return found[0]
-    cause = f"both {found[0]!r} and {found[1]!r}" if found else f"no column {groups[0][0]!r}"
+    missing = (
+        f"no column {chosen!r}" if chosen else f"no {flag[2:].replace('-', ' ')} of a known name"
+    )
+    cause = f"both {found[0]!r} and {found[1]!r}" if found else missing
     raise UserError(
         f"{table.attrs.get('source', 'The table')} has {cause}. "
         f"Its columns are {some(map(repr, table.columns), 30)}; pick one with {flag}."
@@ -322,6 +325,9 @@ def _read_separated(path: Path, names: set[str]) -> pd.DataFrame:
             raise UserError(f"has {error}; close the quote, or double it.") from None
         log.warning("%s has %s, so its quotes are read as plain text.", path, error)
         grid = _grid(_lines(path, separator, quoting=csv.QUOTE_NONE))
+    commas = [n for n, row in grid.items() if any(map(DECIMAL_COMMA.fullmatch, filter(None, row)))]
+    if separator == ";" and commas:
+        log.warning("%s, line %s: commas stay commas; write decimals as 1.5.", path, some(commas))
     return _under_header(path, grid, names, "line")
 
 
@@ -393,7 +399,7 @@ def _write_workbook(rows: Iterable[Sequence[Any]], path: Path) -> None:
 
     book = openpyxl.Workbook()
     for number, row in enumerate(rows, 1):
-        for column, value in enumerate(row, 1):
+        for column, value in enumerate(map(_flat, row), 1):
             if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
                 book.active.cell(number, column, value)
             elif value is not None:

@@ -26,7 +26,7 @@ def problem_text(cell: Any) -> str | None:
 
 
 def gold_answer(cell: Any, *, worked: bool = False) -> str | None:
-    """The last box, or what follows `####`, or else the cell, unless that is a `worked` solution."""
+    """The last box, or what follows `####`, or else the cell, unless that is `worked` prose."""
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         raise UserError(
             f"the answer is the date or time {cell}, as a spreadsheet makes of 1/2 or 3:4; "

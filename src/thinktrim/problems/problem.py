@@ -9,6 +9,8 @@ from typing import Self
 
 from thinktrim.configs.data import SPLIT_PERCENT
 
+OPENING = 80  # a MATH-500 problem is known by how it opens: other sets reword the last line
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -25,19 +27,18 @@ class Problem:
 
 
 def split_of(text: str) -> str:
-    mark = fingerprint(text)
-    if mark in _math500():
+    if fingerprint(text, OPENING) in _math500():
         return "test"
-    percentile = int(mark, 16) % 100
+    percentile = int(fingerprint(text), 16) % 100
     if percentile < SPLIT_PERCENT["train"]:
         return "train"
     return "test" if percentile >= 100 - SPLIT_PERCENT["test"] else "validation"
 
 
-def fingerprint(text: str) -> str:
+def fingerprint(text: str, letters: int | None = None) -> str:
     """From letters and digits only, so that a copy typeset another way stays on the same side."""
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return _digest("".join(filter(str.isalnum, folded)))
+    return _digest("".join(filter(str.isalnum, folded))[:letters])
 
 
 def _digest(text: str) -> str:

@@ -2,9 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import pandas as pd
@@ -23,14 +22,20 @@ from thinktrim.tables import columns_named, find_column, name_rows, read_table, 
 
 log = logging.getLogger("thinktrim")
 
+MOST_FIELDS = 30
+
 
 def read_problems(paths: list[Path], config: DataConfig, need_answers: bool) -> list[Problem]:
     copies: dict[str, list[tuple[str, Problem]]] = {}
     for path in paths:
-        for place, problem in _read_file(path, config, need_answers):
-            copies.setdefault(problem.id, []).append((place, problem))
-    if repeats := [f"({c[1][0]} repeats {c[0][0]})" for c in copies.values() if len(c) > 1]:
-        log.warning("Repeated problems are kept once: %s.", some(repeats, 5))
+        repeats = []
+        table = _table(path, config)
+        for number, problem in _rows(table, config, need_answers):
+            if problem.id in copies:
+                repeats.append(number)
+            copies.setdefault(problem.id, []).append((name_rows(table, number), problem))
+        if repeats:
+            log.warning("%s: merged with an earlier copy.", name_rows(table, *repeats))
     merged = map(_merge, copies.values())
     problems = [problem for problem in merged if problem.answer or not need_answers]
     if not problems:
@@ -50,13 +55,23 @@ def _merge(copies: list[tuple[str, Problem]]) -> Problem:
     return answered[0] if answered else copies[0][1]
 
 
-def _read_file(path: Path, config: DataConfig, need_answers: bool) -> Iterator[tuple[str, Problem]]:
+def _table(path: Path, config: DataConfig) -> pd.DataFrame:
+    """The file, with the fields of its objects as columns too, like `reward_model.ground_truth`."""
     chosen = filter(None, [config.problem_column, config.answer_column])
-    table = _with_fields(read_table(path, [name for name in chosen if not name.isdigit()]))
+    table = read_table(path, [name for name in chosen if not name.isdigit()])
+    for column in list(table.columns):
+        objects = [cell if isinstance(cell, dict) else {} for cell in table[column]]
+        for field in islice(next(filter(None, objects), {}), MOST_FIELDS):
+            cells = [each.get(field) for each in objects]
+            table[f"{column}.{field}"] = pd.Series(cells, table.index, dtype=object)
+    return table
+
+
+def _rows(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> list[tuple[int, Problem]]:
     problem_column, answer_column = _columns(table, config, need_answers)
     texts = [problem_text(cell) for cell in table[problem_column]]
     answers = _answers(table, answer_column) if answer_column else [None] * len(table)
-    rows = list(zip(table.index, texts, answers, _levels(table, path), strict=True))
+    rows = list(zip(table.index, texts, answers, _levels(table), strict=True))
 
     if blank := [number for number, text, _, _ in rows if not text]:
         log.warning("%s: left out, with no problem text.", name_rows(table, *blank))
@@ -65,19 +80,7 @@ def _read_file(path: Path, config: DataConfig, need_answers: bool) -> Iterator[t
         fate = "left out" if need_answers else "kept"
         where = name_rows(table, *unanswered)
         log.warning("%s: %s, with no usable answer in %r.", where, fate, answer_column)
-    for number, text, answer, level in rows:
-        if text:
-            yield name_rows(table, number), Problem.from_text(text, answer, level)
-
-
-def _with_fields(table: pd.DataFrame) -> pd.DataFrame:
-    """Offers the fields of a column of objects as columns, such as `reward_model.ground_truth`."""
-    for column in list(table.columns):
-        objects = [cell if isinstance(cell, dict) else {} for cell in table[column]]
-        for field in next(filter(None, objects), {}):
-            cells = [each.get(field) for each in objects]
-            table[f"{column}.{field}"] = pd.Series(cells, table.index, dtype=object)
-    return table
+    return [(n, Problem.from_text(text, answer, level)) for n, text, answer, level in rows if text]
 
 
 def _columns(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> tuple[str, str | None]:
@@ -92,9 +95,7 @@ def _columns(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> tup
     problem = find_column(table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=problem)
     if not (need_answers or answer or columns_named(table, *chain(*ANSWER_COLUMNS))):
         return problem, None
-    names = ("answer", *chain(*ANSWER_COLUMNS))
-    groups = ANSWER_COLUMNS if columns_named(table, *names) else names  # ask for the plainest name
-    return problem, find_column(table, *groups, flag="--answer-column", chosen=answer)
+    return problem, find_column(table, *ANSWER_COLUMNS, flag="--answer-column", chosen=answer)
 
 
 def _answers(table: pd.DataFrame, column: str) -> list[str | None]:
@@ -112,8 +113,9 @@ def _answers(table: pd.DataFrame, column: str) -> list[str | None]:
     return answers
 
 
-def _levels(table: pd.DataFrame, path: Path) -> list[str | None]:
+def _levels(table: pd.DataFrame) -> list[str | None]:
     if columns := columns_named(table, *LEVEL_COLUMNS):
         return [level_of(cell) for cell in table[columns[0]]]
+    of_file = named_level(Path(table.attrs["source"]).stem)
     ids = next((table[column] for column in columns_named(table, "id")), [None] * len(table))
-    return [named_level(str(row_id)) or named_level(path.stem) for row_id in ids]
+    return [named_level(str(row_id)) or of_file for row_id in ids]

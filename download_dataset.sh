@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Fetches MATH, MATH-500 and AIME into data/. Others: --datasets OWNER/NAME ...
+set -euo pipefail
+python="$(dirname "${BASH_SOURCE[0]}")/.venv/bin/python"
+[[ -x "$python" ]] || python=python
+exec "$python" -m thinktrim download data "$@"
