@@ -27,33 +27,43 @@ def equivalent(answer: str, gold: str) -> bool:
             return True
     if _is_relation(given) != _is_relation(wanted) and _is_value(given, wanted):
         return False  # math-verify would read "2x = 7" as 7
+    if _is_relation(given) and not given.free_symbols:
+        return False  # and would take any two true statements for the same one
     if _certainly_differ(given, wanted):
         return False
     return verify(wanted, given, allow_set_relation_comp=True, timeout_seconds=None)
 
 
 def forbid_eval() -> None:
-    """Let only numerals reach `eval`, which is how sympy reads any string it is handed."""
+    """Let only a lone numeral or name reach `eval`, which is how sympy reads any string."""
     to_python = sympy_parser.stringify_expr
 
-    def numerals_to_python(text: str, *args: Any) -> str:
-        if not re.fullmatch(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?", text):
-            raise ValueError("only numerals may be evaluated")
+    def token_to_python(text: str, *args: Any) -> str:
+        if not re.fullmatch(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|[a-zA-Z]+", text):
+            raise ValueError("text may not be evaluated")
         return to_python(text, *args)
 
-    sympy_parser.stringify_expr = numerals_to_python
+    sympy_parser.stringify_expr = token_to_python
 
 
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> Any:
     if (number := read_number(text)) is not None:
         return sympy.Rational(number)
-    found = parse(f"${text}$", [_LATEX], "no_fallback", "first_match", parsing_timeout=0)
+    latex = f"${_keep_case(text)}$"
+    found = parse(latex, [_LATEX], "no_fallback", "first_match", parsing_timeout=0)
     if not found or not isinstance(found[0], sympy.Basic | sympy.MatrixBase):
         return None
     # Decimals are exact here; math-verify would round them to six places.
     exact = {decimal: sympy.Rational(str(decimal)) for decimal in found[0].atoms(sympy.Float)}
     return found[0].xreplace(exact)
+
+
+def _keep_case(text: str) -> str:
+    """math-verify ignores case, so give R a hat where r appears as well."""
+    tokens = re.findall(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|.", text)
+    clashes = {token for token in tokens if token.isupper() and token.lower() in tokens}
+    return "".join(rf"\hat{{{token}}}" if token in clashes else token for token in tokens)
 
 
 def _is_relation(expression: Any) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 from thinktrim.grading.boxes import BOX, last_box, read_box
+from thinktrim.grading.words import HEDGES
 
 _BETWEEN_BOXES = re.compile(
     r"(?:[\s$,;{}]|\\[()\[\],; ]|\\q?quad|\\text|\b(?:and|or|maybe|na|au)\b|\b\w(?:_\w)? ?=)*+"
@@ -35,7 +36,7 @@ def _last_boxes(boxes: list[str]) -> str:
     contents = [read_box(boxes.pop())[0]]
     while boxes and contents[-1]:
         content, rest = read_box(boxes.pop())
-        if not (content and _BETWEEN_BOXES.fullmatch(rest) and re.search(r"[,;a-z]", rest)):
+        if not (content and _BETWEEN_BOXES.fullmatch(rest)):
             break
         contents.append(content)
     return ", ".join(dict.fromkeys(reversed(contents)))
@@ -47,7 +48,9 @@ def _closing_statement(reply: str) -> str:
     *before, statement = _ANNOUNCEMENT.split(tail)
     lines = statement.lstrip(":* \n").splitlines() or [""]
     if before:
-        return _SENTENCE_END.split(lines[0])[0]
+        clause = re.split(r"[.,;!?\n]", before[-1])[-1]
+        hedged = HEDGES.intersection(re.findall(r"\w+", clause.lower()))
+        return "" if hedged else _SENTENCE_END.split(lines[0])[0]
     last = _SENTENCE_END.split(lines[-1])[-1]
     # Working that stops in mid-sentence was cut off; its last number is not an answer.
     finished = last == tail or last.rstrip("*").endswith((".", "!", "$", r"\]", r"\)"))

@@ -8,11 +8,15 @@ from thinktrim.grading.answers import allowed_answers
 from thinktrim.grading.notation import WORD, normalise
 from thinktrim.grading.numbers import read_number, rounds_to
 from thinktrim.grading.prose import predicate, quantity, spelling, yes_or_no
-from thinktrim.grading.structure import LIST, UNION, Group, assignment, group, split
+from thinktrim.grading.structure import LIST, UNION, Group, assignment, depths, group, split
+
+DEEPEST_NESTING = 20  # brackets
 
 _RELATION = re.compile(r"[=<>]|\\(?:le|ge|neq?|in|equiv)(?![a-z])")
+# An inequality can equal an interval, and a product can equal a matrix.
+_MAY_CHANGE_SHAPE = re.compile(r"[<>]|\\[lg]e(?![a-z])|\\mathbb|\\setminus|matrix\} ?.*\\begin")
 _CLOCK = re.compile(r"\d\d?(?::[0-5]\d){1,2}")
-_LABEL = re.compile(r"\(?(?:[a-zA-Z]|(?:\\text\{\w+\})+)\)?")
+_LABEL = re.compile(r"\(?(?:[a-zA-Z]|[A-Z]+|(?:\\text\{\w+\})+)\)?")
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,13 @@ class Comparison:
     def accepts(self, answer: str, gold: str) -> bool:
         answer = normalise(answer)
         golds = filter(None, map(normalise, allowed_answers(gold)))
-        try:
-            return any(self._same_statement(answer, allowed) for allowed in golds)
-        except RecursionError:  # brackets nested hundreds deep
-            return False
+        return any(self._same_statement(answer, allowed) for allowed in golds)
 
     def _same_statement(self, answer: str, gold: str) -> bool:
         if answer == gold:
             return True
+        if max(*depths(answer), *depths(gold)) > DEEPEST_NESTING:
+            return False
         if (verdict := yes_or_no(gold)) is not None and WORD.fullmatch(gold):
             return yes_or_no(answer) is verdict
         return self._same(predicate(answer), predicate(gold))
@@ -41,23 +44,24 @@ class Comparison:
         given, wanted = group(answer), group(gold)
         if not given and not wanted:
             return self._same_quantity(answer, gold)
+        if given and given.kind == LIST and not wanted:  # a hedge, or one value in two forms
+            return all(self._same(member, gold) for member in given.members)
         given, wanted = given or Group(LIST, [answer]), wanted or Group(LIST, [gold])
+        kinds = {given.kind, wanted.kind}
         if _labelled(given) != _labelled(wanted):  # x = 1, y = 2 is the point (1, 2)
-            kinds = {given.kind, wanted.kind}
             return kinds <= {LIST, "()"} and self._same_in_order(given.members, wanted.members)
-        if given.kind != wanted.kind:  # an inequality may still describe an interval
-            inequality = re.search(r"[<>]|\\[lg]e(?![a-z])|\\mathbb|\\setminus", answer + gold)
-            return bool(inequality) and self._same_quantity(answer, gold)
-        if given.kind in (LIST, UNION):
+        if len(kinds) > 1 and not _MAY_CHANGE_SHAPE.search(f"{answer} {gold}"):
+            return False
+        if kinds <= {LIST, UNION} and len(given.members) == len(wanted.members):
             return self._same_in_any_order(given.members, wanted.members)
+        if len(kinds) > 1:
+            return self._same_quantity(answer, gold)
         return self._same_in_order(given.members, wanted.members)
 
     def _same_in_order(self, given: list[str], wanted: list[str]) -> bool:
         return len(given) == len(wanted) and all(map(self._same, given, wanted))
 
     def _same_in_any_order(self, given: list[str], wanted: list[str]) -> bool:
-        if len(given) != len(wanted):
-            return False
         unmatched = list(given)
         for gold in wanted:
             likeliest_first = sorted(unmatched, key=gold.__ne__)
@@ -118,5 +122,6 @@ def _before_approximation(text: str) -> str:
 
 
 def _labelled(members: Group) -> bool:
-    names = {assignment(member)[0] for member in members.members}
+    """Whether a list gives values to different names; x_1 and x_2 are roots of one."""
+    names = {assignment(member)[0].split("_")[0] for member in members.members}
     return members.kind == LIST and len(names) > 1 and "" not in names

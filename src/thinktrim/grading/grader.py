@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from queue import LifoQueue
+from threading import Lock
 from typing import NoReturn, Self
 
 from thinktrim.grading.answers import final_answer
@@ -40,6 +41,7 @@ class Grader:
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="grader")
         # Futures are cached too, so a repeat never queues behind its own first copy.
         self._cached_compare = lru_cache(cache_size)(self._compare)
+        self._cache_lock = Lock()
 
     def grade(self, pairs: Iterable[tuple[str, str]]) -> list[Verdict]:
         """Return a verdict for each (response, gold) pair, in order."""
@@ -65,7 +67,8 @@ class Grader:
             return Verdict(False)
         if answer == gold.strip() or max(len(answer), len(gold)) > LONGEST_ANSWER:
             return Verdict(answer == gold.strip())
-        return self._cached_compare(answer, gold)
+        with self._cache_lock:
+            return self._cached_compare(answer, gold)
 
     def _compare(self, answer: str, gold: str) -> Verdict | Future[Verdict]:
         try:

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 _DECIMAL = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _SCIENTIFIC = re.compile(
-    rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,4}})|(?:\\times|\\cdot|\*)10\^\{{([-+]?\d{{1,4}})\}})?"
+    rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|(?:\\times|\\cdot|\*)10\^\{{([-+]?\d{{1,3}})\}})?"
 )
 _FRACTION = re.compile(rf"\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|({_DECIMAL})/({_DECIMAL})")
 _MIXED = re.compile(r"(\d+)(\\frac\{\d+\}\{\d+\}| \d+/\d+)")

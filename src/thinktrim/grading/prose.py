@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from thinktrim.grading.notation import WORD
 from thinktrim.grading.numbers import read_number
-from thinktrim.grading.words import COPULAS, NUMERALS, QUALIFIERS, SCALES, UNITS, YES_NO
+from thinktrim.grading.words import COPULAS, HEDGES, NUMERALS, QUALIFIERS, SCALES, UNITS, YES_NO
 
 _COPULA = re.compile(rf"\\text\{{(?:{'|'.join(COPULAS)})\}}:?")
 _WORD = r"\\text\{[^\W\d_]+\}"
@@ -14,7 +14,7 @@ _LEADING = re.compile(rf"(?:-?{_WORD}(?:'\\text\{{s\}}|'s|[,:]|\.(?!\d)|a(?={_WO
 _TRAILING = re.compile(
     rf"\(?{_WORD}(?:{_WORD}|\^\{{-?[123]\}}|[/.'()]|\\cdot|[a-z](?={_WORD})|(?<=/)[hs])*+!?$"
 )
-_BASE = re.compile(r"(\d+)_\{?(\d+)\}?")
+_BASE = re.compile(r"(\d|[\dA-F]{2,})_\{?(\d+)\}?")
 
 
 class Quantity(NamedTuple):
@@ -45,7 +45,7 @@ def quantity(text: str) -> Quantity:
 def predicate(text: str) -> str:
     """Reduce "the area of ABC is 5" to "5", unless the sentence is hedged or negated."""
     subject, *claims = _COPULA.split(text)
-    if len(claims) != 1 or {"or", "au", *QUALIFIERS}.intersection(WORD.findall(subject)):
+    if len(claims) != 1 or {"or", "au", *HEDGES}.intersection(WORD.findall(subject)):
         return _without_opener(text)
     return claims[0] if re.match(rf"(?:{_WORD})?(?!\\text).|{_WORD}$", claims[0]) else text
 

@@ -1,6 +1,7 @@
 """The caller's handle on one worker process."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from contextlib import suppress
 
 
 class Sandbox:
-    """Starts its worker on first use, and again after a limit has killed it."""
+    """Starts its worker on first use, and again if it dies."""
 
     def __init__(self, cpu_seconds: float, memory_bytes: int) -> None:
         # A fresh interpreter inherits no threads, CUDA or __main__; -P keeps the working folder,
@@ -23,20 +24,21 @@ class Sandbox:
     def accepts(self, answer: str, gold: str) -> bool | None:
         """Return the worker's verdict, or None if the answer ran into a limit."""
         for _ in range(2):  # a worker killed from outside is not the answer's fault
-            process = self._process or self._start()
-            if reply := _exchange(process, json.dumps([answer, gold])):
-                return reply == "right"
-            self._process = None
-            if _reap(process) == -signal.SIGPROF:
-                break
+            if reply := _exchange(self._process or self._start(), json.dumps([answer, gold])):
+                return json.loads(reply)
+            self._stop()
         return None
 
     def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         with self._lock:
-            self._closed = True
-            if self._process:
-                self._process.kill()
-                _reap(self._process)
+            if process := self._process:
+                self._process = None
+                with suppress(OSError), process:  # leaving closes the pipes and reaps
+                    os.killpg(process.pid, signal.SIGKILL)
 
     def _start(self) -> subprocess.Popen[str]:
         with self._lock:
@@ -50,8 +52,8 @@ class Sandbox:
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
         if _exchange(process) != "ready":
-            self._process = None
-            raise RuntimeError(f"the grading worker did not start (exit status {_reap(process)})")
+            self._stop()
+            raise RuntimeError("the grading worker did not start")
         return process
 
 
@@ -63,9 +65,3 @@ def _exchange(process: subprocess.Popen[str], request: str | None = None) -> str
             print(request, file=process.stdin, flush=True)
         return process.stdout.readline().strip()
     return ""
-
-
-def _reap(process: subprocess.Popen[str]) -> int:
-    with suppress(BrokenPipeError), process:  # closes the pipes
-        pass
-    return process.wait()

@@ -1,6 +1,7 @@
 """Take a normalised answer apart: lists, sets, tuples, intervals, unions, matrices, equations."""
 
 import re
+from itertools import accumulate
 from typing import NamedTuple
 
 from thinktrim.grading.words import CONJUNCTIONS
@@ -27,7 +28,7 @@ def group(text: str) -> Group | None:
         return Group(LIST, _both_signs(members))
     if len(members := split(text, r"\\cup")) > 1:
         return Group(UNION, members)
-    if (match := _BRACKETED.fullmatch(text)) and _balanced(match[2]):
+    if (match := _BRACKETED.fullmatch(text)) and min(depths(match[2])) == 0:
         opening, inside, closing = match.groups()
         if opening in (r"\{", "{"):
             return Group(LIST, _both_signs(split(inside, _SEPARATOR)))
@@ -62,13 +63,10 @@ def split(text: str, separator: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
-def _balanced(text: str) -> bool:
-    depth = 0
-    for token in re.finditer(rf"({_OPENING})|{_CLOSING}", text):
-        depth += 1 if token[1] else -1
-        if depth < 0:
-            return False
-    return depth == 0
+def depths(text: str) -> list[int]:
+    """How many brackets are open at the start, and after each bracket."""
+    brackets = re.findall(rf"({_OPENING})|{_CLOSING}", text)
+    return list(accumulate((1 if opening else -1 for opening in brackets), initial=0))
 
 
 def _both_signs(members: list[str]) -> list[str]:

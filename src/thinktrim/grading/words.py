@@ -37,17 +37,20 @@ NUMERALS = {
     for value, name in enumerate(names.split())
 }
 
-# Words that negate, bound, hedge or change the value beside them, and so are never dropped.
-_QUALIFIERS = """
-    no not never cannot isn neither nor except wrong incorrect false if unless when otherwise
-    than least most over under above below between beyond exceeds up maybe perhaps possibly might
-    could guess assume suppose negative minus plus times twice double half halves third thirds
-    quarter fourths fifths tenths hundredths dozen cubed factorial root power mod modulo
-    multiple multiples divisible divisors factors infinity undefined
-    hundreds thousands millions billions
-    si sio siyo hapana ikiwa zaidi chini angalau kati labda huenda hasi nusu robo laki
+_HEDGES = """
+    no not never cannot isn don neither nor wrong incorrect false if unless otherwise
+    maybe perhaps possibly might could guess assume suppose
+    si sio siyo hapana ikiwa labda huenda
 """
-QUALIFIERS = frozenset(_QUALIFIERS.split())
+_MODIFIERS = """
+    than least most over under above below between beyond exceeds up except when negative minus
+    plus times twice double half halves third thirds quarter fourths fifths tenths hundredths
+    dozen hundreds thousands millions billions cubed factorial root power mod modulo multiple
+    divisible infinity undefined
+    zaidi chini angalau kati hasi nusu robo laki
+"""
+HEDGES = frozenset(_HEDGES.split())  # a sentence with one of these commits to nothing
+QUALIFIERS = HEDGES.union(_MODIFIERS.split())  # beside a value, these are never dropped
 
 CONJUNCTIONS = ("and", "or", "na", "au")
 COPULAS = ("is", "are", "was", "be", "equals", "ni")

@@ -1,0 +1,288 @@
+"""What the grader accepts and rejects, by kind of fault. The verdicts are model-labelled."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from thinktrim.grading import Grader, Verdict
+from thinktrim.grading.boxes import last_box
+
+# Each pair is (the content of a box, the gold).
+SAME = {
+    "number forms": [
+        ("0042", "42"),
+        ("42.000", "42"),
+        (r"1.5 \times 10^{-9}", "0.0000000015"),
+        ("2e3", "2000"),
+        (r"-\dfrac34", "-.75"),
+        (r"2\tfrac{1}{3}", "7/3"),
+        ("2 1/2", "2½"),
+        (r"0.1\overline{6}", r"\frac16"),
+        ("−7", "-7"),
+        ("seven", "7"),
+        ("1011", "1011_2"),
+    ],
+    "rounding to six places": [
+        ("0.666667", r"\frac{2}{3}"),
+        ("1.4142135623730951", r"\sqrt2"),
+        ("0.30000000000000004", "0.3"),
+    ],
+    "separators": [
+        (r"7,\!250,\!000", "7250000"),
+        ("12{,}500.5", "12500.5"),
+        ("81 000", "81,000"),
+        ("3{,}5", "3.5"),
+        ("(1,200)", "(1, 200)"),
+    ],
+    "units": [
+        (r"\$1,250.00", "1250"),
+        (r"-\$8", "-8"),
+        (r"18 \text{ cm}^2", r"18 \mbox{ square centimeters}"),
+        (r"60\,\mathrm{km/h}", "60"),
+        (r"9 \text{ m}", "9 metres"),
+        ("12 red marbles", "12"),
+        (r"\text{dola } 30", r"\$30"),
+        (r"\text{Ksh. 4,500}", "4500"),
+        ("siku 6", "6 days"),
+        (r"\text{asilimia } 20", r"20\%"),
+        (r"12.5\%", r"\frac18"),
+        ("35", r"35^{\circ}"),
+        (r"\text{shilingi milioni } 2", "2,000,000"),
+        (r"1.2 \text{ million}", "1200000"),
+        (r"6\pi \text{ square feet}", r"6 \pi"),
+        (r"7{:}15 \text{ PM}", r"\text{07:15 p.m.}"),
+    ],
+    "expressions": [
+        ("(t+2)(t-5)", "t^2 - 3t - 10"),
+        ("3*sqrt(5)/5", r"\frac{3}{\sqrt5}"),
+        ("√(3+2√2)", r"1+\sqrt{2}"),
+        ("2πr²", r"2 r^2 \pi"),
+        ("e^(2*x)", r"e^{2x}"),
+        (r"\\frac{\\pi}{3}", r"\pi/3"),
+        ("2^{10}", "1024"),
+        ("2**10", "1024"),
+        (r"\frac{1}{2^{200}}", "4^{-100}"),
+        ("0.1x", r"\frac{x}{10}"),
+        ("2i + 3", "3+2i"),
+        (r"\binom{6}{2}", "15"),
+        (r"\frac{\ln 8}{3}", r"\ln 2"),
+        (r"\log_2 32", "5"),
+        (r"2\sin x\cos x", r"\sin(2x)"),
+        (r"\sqrt[3]{54}", r"3\sqrt[3]2"),
+        ("2cab", "2abc"),
+        (r"\frac{1}{7} \approx 0.14", "1/7"),
+    ],
+    "equations": [
+        ("k = 6", "6"),
+        ("6", "$k=6$."),
+        ("4 + 9 = 13", "13"),
+        ("a + b = 13", "13"),
+        (r"\angle PQR = 50^\circ", "50"),
+        ("f(x) = 1 + 2x", "f(x)=2x+1"),
+        ("3x - y + 1 = 0", "y = 3x + 1"),
+        ("-2x + 4y - 6 = 0", "x - 2y + 3 = 0"),
+        ("5 > x", "x < 5"),
+    ],
+    "collections": [
+        (r"x = 4 \text{ or } x = -1", "-1, 4"),
+        (r"x_1 = 4, x_2 = -1", "-1, 4"),
+        (r"\{9, \sqrt4, 5\}", r"2, 5, \text{ and } 9"),
+        (r"2 \pm \sqrt3", r"2-\sqrt{3}, 2+\sqrt{3}"),
+        ("(3, 4), (0, 1)", r"\{(0,1); (3,4)\}"),
+        (r"(0, \pm 2)", "(0,2), (0,-2)"),
+        ("a = 2, b = 7", "(2, 7)"),
+        ("b = 7, a = 2", "a = 2, b = 7"),
+        ("(a, b) = (2, 7)", "(2,7)"),
+        (r"\left( 0.5, \sqrt{8} \right]", r"(\frac12, 2\sqrt2]"),
+        (r"(4, +\infty) \cup (-\infty, 1)", r"(-\infty,1)\cup(4,\infty)"),
+        (r"-1 \leq x < 6", "[-1, 6)"),
+        (r"x < 1 \text{ or } x > 4", r"(-\infty,1)\cup(4,\infty)"),
+        ("[0, 3]", r"x \in [0,3]"),
+        (r"\begin{bmatrix} 1 & 0.5 \\ 0 & 2 \end{bmatrix}", "[1, 1/2; 0, 2]"),
+        (r"\begin{pmatrix} 1/2 \\ -3 \end{pmatrix}", r"\begin{pmatrix}0.5\\-3\end{pmatrix}"),
+        (r"\frac12\begin{pmatrix} 2 \\ 6 \end{pmatrix}", r"\begin{pmatrix}1\\3\end{pmatrix}"),
+        ("17", "016 or 017 (either is accepted)"),
+    ],
+    "words": [
+        ("B", r"\text{(B)}"),
+        (r"\textbf{Tuesday}", r"\text{tuesday}"),
+        ("C, A", r"\text{A,C}"),
+        (r"\text{Yes, one such tiling exists}", "Yes."),
+        ("Hapana", r"\text{No}"),
+        ("2022", r"The least such \( k \) is 2022."),
+    ],
+}
+DIFFERENT = {
+    "tiny and huge": [
+        ("0.0000001", "0.0000002"),
+        ("0", "10^{-20}"),
+        ("0.000000", r"\frac{1}{3000000}"),
+        ("2^{-90}", "2^{-91}"),
+        (r"\frac{\pi}{10^{30}}", r"\frac{\pi}{10^{31}}"),
+        (r"\frac{x}{7^{50}}", r"\frac{x}{7^{51}}"),
+        ("(1, 5^{-70})", "(1, 5^{-71})"),
+        ("x < 5^{-70}", "x < 5^{-71}"),
+        ("2^{2000}+1", "2^{2000}+3"),
+        (r"10^{200}+\sqrt2", r"10^{200}+\sqrt3"),
+        ("90071992547409931.0", "90071992547409930"),
+    ],
+    "rounding": [("0.67", "2/3"), ("3.14", r"\pi"), ("0.1234567", "0.1234568"), ("0.254", "0.25")],
+    "hedges": [
+        (r"5 \text{ or } 6", "6"),
+        (r"5 \text{ or more}", "5"),
+        (r"\text{at least } 5", "5"),
+        (r"\text{not } 5", "5"),
+        (r"\text{zaidi ya } 5", "5"),
+        (r"\pm 5", "5"),
+        ("x > 5", "5"),
+        (r"x \neq 5", "5"),
+        (r"x = 4 \text{ or } x = 5", "5"),
+        (r"x \text{ is } 4 \text{ and } y \text{ is } 5", "5"),
+        ("16, 17", "016 or 018 (either is accepted)"),
+        (r"\text{Yes, or no}", "Yes"),
+        ("No idea", "No"),
+    ],
+    "units": [
+        (r"5 \text{ cm}", r"5 \text{ m}"),
+        ("dakika 5", "5 hours"),
+        ("5m", "5"),
+        ("2d", "2"),
+        ("4 abc", "4"),
+        (r"5 \text{ million}", "5"),
+        (r"5 \text{ squared}", "5"),
+        (r"5\text{i}", "5"),
+        (r"0.5\%", "0.5"),
+        ("52_8", "52_9"),
+        ("A5_{11}", "A5_{12}"),
+        ("4:30", "2:15"),
+        ("4:30 am", "4:30 pm"),
+    ],
+    "expressions": [
+        ("2 3", "6"),
+        ("2 3", "23"),
+        ("|x|", "x"),
+        ("R - 2r", "r - 2R"),
+        (r"\frac{1}{0}", r"\frac{2}{0}"),
+        (r"3 + \text{something}", "3"),
+        (r"\frac{1}{2} + \nonsense", r"\frac12"),
+    ],
+    "equations": [
+        ("y = 3", "x = 3"),
+        ("2x = 8", "8"),
+        ("1", "x + y = 1"),
+        ("1 < 2", "1 < 3"),
+        ("x^2 = -1", "x^2 = -4"),
+        (r"x \le 5", "x < 5"),
+    ],
+    "collections": [
+        ("4", r"4 \text{ or } -1"),
+        ("1, 2", "1, 1, 2"),
+        ("(1, 2)", "1, 2"),
+        (r"\{1, 2\}", "(1, 2)"),
+        ("(3, 1, 2)", "(1, 2, 3)"),
+        ("(1,200)", "1200"),
+        ("7, 2", "a = 2, b = 7"),
+        ("a = 7, b = 2", "a = 2, b = 7"),
+        (r"1 < x \le 2", "(1, 2)"),
+        (r"\begin{pmatrix}1&2\\3&4\end{pmatrix}", r"\begin{pmatrix}1&3\\2&4\end{pmatrix}"),
+    ],
+    "words": [("B", "C"), (r"\text{listen}", r"\text{silent}"), ("Yes", "No"), ("DCB", "BCD")],
+}
+# Each triple is (a whole response, the gold, the verdict).
+RESPONSES = [
+    (r"<think>\boxed{1}</think>So \boxed{2}.", "2", True),
+    (r"\boxed{2}</think>I am not sure.", "2", False),
+    (r"<think>So \boxed{2}.", "2", False),
+    (r"</think>\boxed{2}<think>Wait", "2", False),
+    (r"\boxed{2}, no: \boxed{\frac{1}{", "2", False),
+    (r"It is $\boxed{3}$ or $\boxed{4}$.", "4", False),
+    (r"\boxed{3} \boxed{4}", "4", False),
+    (r"\(x = \boxed{3}\) and \(x = \boxed{4}\)", "4, 3", True),
+    ("\\[\\boxed{3}\\]\n\\[\\boxed{3}\\]", "3", True),
+    (r"\boxed{2}", r"$\boxed{2}$", True),
+    ("3/4", "0.75", True),
+    ("He pays 3 * 6 = 18 dollars.", "18", True),
+    ("First 3 * 6 = 18.\nTherefore, she earns $1,800 at the farmers' market.", "1800", True),
+    ("The cost after 3 days is $21.", "21", True),
+    ("The cost after 3 days is $21.", "3", False),
+    ("Tom has 5 pens and 3 cups.", "3", False),
+    ("The answer is: 12. That took 3 steps.", "12", True),
+    ("**Answer:** 12", "12", True),
+    ("**Final Answer**\n\nThe total is **12**.", "12", True),
+    ("Half of 24 is 12.\n#### 12", "12", True),
+    ("Kwa hivyo, jibu ni shilingi 46.", "46", True),
+    ("The answer is not 12.", "12", False),
+    ("I do not think the answer is 12.", "12", False),
+    ("The answer is 11 or 12.", "12", False),
+    ("We count the crates.\nThere are 14", "14", False),
+    ("We have 14 crates, and then", "14", False),
+    ("", "", False),
+]
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with Grader() as grader:
+        yield grader
+
+
+def cases(kinds):
+    return [pytest.param(*pair, id=f"{kind}: {pair[0]}") for kind in kinds for pair in kinds[kind]]
+
+
+@pytest.mark.parametrize(("answer", "gold"), cases(SAME))
+def test_accepts(grader, answer, gold):
+    assert grader.grade([(rf"So \boxed{{{answer}}}.", gold)]) == [Verdict(True)]
+
+
+@pytest.mark.parametrize(("answer", "gold"), cases(DIFFERENT))
+def test_rejects(grader, answer, gold):
+    assert grader.grade([(rf"So \boxed{{{answer}}}.", gold)]) == [Verdict(False)]
+
+
+@pytest.mark.parametrize(("response", "gold", "correct"), RESPONSES)
+def test_reads_the_answer_that_a_response_commits_to(grader, response, gold, correct):
+    assert grader.grade([(response, gold)]) == [Verdict(correct)]
+
+
+@pytest.mark.parametrize("answer", ["{" * 21 + "1" + "}" * 21, "0+" * 500 + "1"])
+def test_past_the_limits_on_size_only_the_same_text_is_accepted(grader, answer):
+    boxed = rf"\boxed{{{answer}}}"
+    assert grader.grade([(boxed, "1"), (boxed, answer)]) == [Verdict(False), Verdict(True)]
+
+
+def test_known_faults_of_other_graders(shared):
+    lines = (shared / "cases/grading.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    with Grader(cpu_seconds=0.5) as grader:
+        verdicts = grader.grade((row["response"], row["answer"]) for row in rows)
+    graded = {row["case"]: verdict.correct for row, verdict in zip(rows, verdicts, strict=True)}
+    assert graded == {row["case"]: row["expected"] for row in rows}
+
+
+def published_golds(data):
+    for path in [*data.glob("polymath/*/*.parquet"), *data.glob("traces/*.parquet")]:
+        yield from pd.read_parquet(path).answer
+    for path in data.glob("afrimgsm/*/test.tsv"):
+        yield from pd.read_csv(path, sep="\t", dtype=str).answer
+    for path in [*data.glob("gsm8k/*.jsonl"), data / "math/math500_test.jsonl"]:
+        answers = pd.read_json(path, lines=True, dtype=False).answer
+        yield from answers.str.split("#### ").str[-1]
+    yield from pd.read_csv(data / "mgsm/mgsm_sw.tsv", sep="\t", dtype=str, header=None)[1]
+    yield from pd.read_csv(data / "aime/AIME_Dataset_1983_2024.csv", dtype=str).Answer
+    yield from pd.read_parquet(data / "grading/labelled_answers.parquet").gold
+    solutions = pd.read_json(data / "swahili_train/translated_swa.json").solution
+    yield from solutions.str.split("#### ").str[-1]
+    solutions = pd.read_parquet(data / "math/math_train_sample.parquet").solution
+    yield from filter(None, map(last_box, solutions))
+
+
+def test_every_published_gold_equals_itself(grader, shared):
+    golds = sorted(set(map(str, published_golds(shared / "data"))))
+    boxed = [(rf"So \boxed{{{gold}}}.", gold) for gold in golds]
+    # A gold whose own braces do not balance cannot be put in a box.
+    pairs = [(gold, gold) for gold in golds] + [pair for pair in boxed if last_box(pair[0])]
+    verdicts = grader.grade(pairs)
+    assert len(pairs) > 4000
+    assert [pair for pair, each in zip(pairs, verdicts, strict=True) if not each.correct] == []
