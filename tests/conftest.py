@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,44 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the public data sets in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(style, **changes)` is the folder of a tiny model with random weights."""
+    from benchmarks.random_models import make_model
+
+    @cache
+    def folder(style="r1", name="tiny", **changes):
+        return make_model(tmp_path_factory.mktemp("model") / name, style=style, **changes)
+
+    return folder
+
+
+@pytest.fixture
+def thinktrim(tmp_path, monkeypatch, capsys):
+    """Runs a command as a user would, in an empty folder, and returns what it printed."""
+    from thinktrim.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refusal(thinktrim, capsys):
+    """Runs a command that must fail with one line, and returns that line."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            thinktrim(*arguments)
+        assert exit.value.code not in (0, None)
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return run

@@ -1,0 +1,70 @@
+"""Settings of the budget regressor and its calibration."""
+
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from typing import Literal
+
+from thinktrim.configs.options import Config, UserError, option
+
+WIDTHS = (256, 256, 256)
+DROPOUT = 0.2
+CONFIDENCE = 0.9  # of the one-sided bound on the accuracy lost
+MAX_ACCURACY_LOSS = 0.02
+THRESHOLD = 0.5  # the original rule takes the smallest budget whose chance passes this
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    careful: bool  # standardised inputs, a linear path from a ridge probe, early stopping
+    folds: int  # networks in the ensemble; each leaves out one fold of the problems
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    epochs: int
+
+
+RECIPES = {
+    "careful": Recipe(
+        careful=True, folds=5, learning_rate=1e-3, weight_decay=0.1, batch_size=256, epochs=100
+    ),
+    "original": Recipe(
+        careful=False, folds=1, learning_rate=1e-3, weight_decay=1e-5, batch_size=512, epochs=100
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetConfig(Config):
+    max_accuracy_loss: float | None = option(
+        None,
+        f"accuracy that may be lost against the largest budget (default: {MAX_ACCURACY_LOSS})",
+        within=(0.0001, 0.9999),
+    )
+    mean_tokens: float | None = option(
+        None, "spend this many tokens a problem instead, as well as possible", within=(0, inf)
+    )
+    recipe: Literal["careful", "original"] = option("careful", "how the network is trained")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_accuracy_loss is not None and self.mean_tokens is not None:
+            raise UserError("--max-accuracy-loss and --mean-tokens both set the price; give one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitConfig(TargetConfig):
+    """Fit and calibrate the static and dynamic budget policies."""
+
+    sweep: Path | None = option(
+        None, "a sweep's folder; the latest when not given", aliases=["--generated-dir"]
+    )
+    curves: Path | None = option(None, "a Parquet file of labels made elsewhere, in its place")
+    out: Path = option(Path(), "the folder for regressor.pkl and predictions.parquet")
+    overwrite: bool = option(False, "replace a regressor that was fitted with other settings")
+    seed: int = option(0, "the seed of every random choice", within=(0, 2**31 - 1))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sweep and self.curves:
+            raise UserError("--sweep and --curves both name the labels; give one.")

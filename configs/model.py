@@ -1,0 +1,45 @@
+"""Which model generates, on which engine, and how it samples."""
+
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from typing import Literal
+
+from thinktrim.configs.options import Config, UserError, option
+
+type StyleName = Literal["r1", "l1-exact", "l1-max", "qwen3", "plain"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Config):
+    model: str | None = option(None, "a hub name or a folder", aliases=["--model-path"])
+    adapter: Path | None = option(None, "a LoRA adapter to apply to the model")
+    style: StyleName | None = option(None, "the prompt style; read from the model when not given")
+    engine: Literal["auto", "vllm", "transformers"] = option("auto", "auto takes vLLM on a GPU")
+    batch_size: int = option(
+        64,
+        "rows that transformers generates at once; vLLM fills the GPU whatever this is",
+        aliases=["--batch"],
+        within=(1, inf),
+    )
+    gpu_memory_utilization: float = option(0.85, "vLLM's share of GPU memory", within=(0.01, 1))
+    tensor_parallel_size: int = option(1, "GPUs that vLLM splits a model over", within=(1, inf))
+    trust_remote_code: bool = option(False, "run the code in the model's folder")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Config):
+    temperature: float = option(0.6, "0 is greedy", within=(0, 2))
+    top_p: float = option(0.95, "sample from the likeliest tokens with this mass", within=(0.01, 1))
+    top_k: int = option(-1, "sample from this many tokens; -1 is all", within=(-1, inf))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.temperature < 0.01:
+            raise UserError("--temperature is too small to sample with; use 0 for greedy decoding.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawConfig(Config):
+    samples: int = option(1, "solutions for each problem", within=(1, inf))
+    seed: int = option(0, "the seed of every random choice", within=(0, 2**31 - 1))

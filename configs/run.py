@@ -1,0 +1,24 @@
+"""Settings of the main job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from thinktrim.configs.data import DataConfig
+from thinktrim.configs.fit import TargetConfig
+from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
+from thinktrim.configs.options import option
+from thinktrim.configs.sweep import BudgetConfig
+
+# With no GPU, no model and no data, these stand in for the flags that were left alone.
+DEMONSTRATION = {"limit": 80, "budgets": (16, 32, 64, 96), "every": 16, "max_accuracy_loss": 0.1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(TargetConfig, DrawConfig, Sampling, BudgetConfig, DataConfig, ModelConfig):
+    """The main job: sweep, fit, solve held-out problems, and write a report.
+
+    With a GPU the defaults are L1-Qwen-1.5B-Exact on MATH. Without one they are a demonstration of
+    a few minutes: SmolLM2-360M-Instruct on generated word problems.
+    """
+
+    out: Path = option(Path("runs/latest"), "where everything goes")

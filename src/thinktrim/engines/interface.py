@@ -1,0 +1,133 @@
+"""What an engine does, and the loop that keeps one busy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from thinktrim.configs.model import Sampling
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+
+@dataclass(eq=False)
+class Request:
+    """A prompt to continue. The engine fills in `ids` and `states`."""
+
+    prompt: list[int]
+    max_tokens: int
+    sampling: Sampling
+    seed: int  # with a token's position, it fixes that token's draw, whatever shares the batch
+    budget: int | None = None  # thinking still open after this many tokens is closed in place
+    answering: bool = False  # the prompt leads up to a box's brace, which comes next
+    states_every: int | None = None
+    until: Callable[[list[int]], bool] | None = None  # asked after each token whether to stop
+    forkable: bool = False  # later requests may name this one as their parent
+    parent: Request | None = None  # a finished request that this prompt shares a beginning with
+
+    ids: list[int] = field(default_factory=list)  # an end token included
+    states: list[np.ndarray] = field(default_factory=list)  # at 0, states_every, ... tokens
+    cache: Any = None  # the engine's own, for requests that name this one as their parent
+
+    def add(self, token: int, ends: frozenset[int]) -> bool:
+        """Takes the next token, and says whether that was the last."""
+        self.ids.append(token)
+        stopped = self.until is not None and self.until(self.ids)
+        return stopped or token in ends or len(self.ids) >= self.max_tokens
+
+
+class StopRule(Protocol):
+    """Says, every so many tokens, which rows should stop thinking."""
+
+    every: int
+
+    def __call__(self, states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor: ...
+
+    def to(self, device: torch.device) -> StopRule: ...
+
+
+class Engine(Protocol):
+    name: str
+    device_name: str
+
+    def has_room(self) -> bool:
+        """Whether another request would make it faster."""
+
+    def submit(self, request: Request) -> None: ...
+
+    def step(self) -> list[Request]:
+        """Generates a token for each running request, and returns those that finished."""
+
+    def use_rule(self, rule: StopRule | None) -> None:
+        """While a rule is set, it may end the thinking of any request that has a budget."""
+
+    def use_adapter(self, folder: Path | None) -> None:
+        """Later requests use this adapter as it is on disk now, and no cache made before it."""
+
+    def close(self) -> None: ...
+
+
+# A job reads as straight-line code: it yields requests, and goes on when all of them have finished.
+type Job[Result] = Generator[list[Request], None, Result]
+
+
+def run_jobs[Result](
+    engine: Engine, jobs: Iterable[Job[Result]], each_step: Callable[[], None] = lambda: None
+) -> Iterator[Result]:
+    """Yields results as they come. A job starts as soon as there is room, so none holds up others."""
+    unstarted = iter(jobs)
+    owners: dict[Request, Job[Result]] = {}
+    awaited: dict[Job[Result], int] = {}
+
+    def advance(job: Job[Result]) -> Iterator[Result]:
+        try:
+            while not (requests := next(job)):
+                pass
+        except StopIteration as returned:
+            awaited.pop(job, None)
+            yield returned.value
+            return
+        awaited[job] = len(requests)
+        for request in requests:
+            owners[request] = job
+            engine.submit(request)
+
+    while True:
+        while engine.has_room() and (job := next(unstarted, None)):
+            yield from advance(job)
+        if not owners:
+            return
+        for request in engine.step():
+            job = owners.pop(request)
+            awaited[job] -= 1
+            if not awaited[job]:
+                yield from advance(job)
+        each_step()
+
+
+def together(jobs: Sequence[Job[Any]]) -> Job[list[Any]]:
+    """Runs jobs side by side as one, and returns their results in order."""
+    results: dict[int, Any] = {}
+    while len(results) < len(jobs):
+        requests = []
+        for index, job in enumerate(jobs):
+            try:
+                requests += [] if index in results else next(job)
+            except StopIteration as returned:
+                results[index] = returned.value
+        yield requests
+    return [results[index] for index in range(len(jobs))]
+
+
+def complete(engine: Engine, requests: list[Request]) -> None:
+    """Runs requests that need no follow-up."""
+
+    def alone(request: Request) -> Job[None]:
+        yield [request]
+
+    for _ in run_jobs(engine, map(alone, requests)):
+        pass

@@ -1,0 +1,226 @@
+"""The embedded engine: a transformers model, decoding a batch that rows join and leave."""
+
+from collections import deque
+from dataclasses import dataclass
+from inspect import signature
+from itertools import groupby
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from thinktrim.engines.cutter import Cutter, cut_position
+from thinktrim.engines.interface import Request, StopRule
+from thinktrim.engines.sampling import sample
+from thinktrim.engines.slots import Saved, SlotCache
+from thinktrim.errors import UserError
+from thinktrim.prompts import Markers
+from thinktrim.weights import describe
+
+PREFILL_TOKENS = 768  # a pass this size keeps a CPU busy, and its sorted rows need little padding
+
+
+@dataclass
+class Row:
+    request: Request
+    ticket: int
+    tokens: list[int]  # the prompt and what has followed it
+    cached: int  # how many of them the row's slot holds
+
+
+class TransformersEngine:
+    name = "transformers"
+
+    def __init__(self, model: Any, markers: Markers, batch_size: int) -> None:
+        """`model` may be in training elsewhere; call `forget` after its weights change."""
+        self.model, self.markers, self.batch_size = model, markers, batch_size
+        self.device_name = describe(model.device)
+        self.cutter = Cutter(markers, model.device)
+        self.window = _attention_window(model.config)
+        renamed = "cache" in signature(model.get_decoder().forward).parameters  # varies by version
+        self.cache_argument = "cache" if renamed else "past_key_values"
+        self.waiting: deque[Request] = deque()
+        self.rows: list[Row] = []
+        self.forget()
+
+    def forget(self) -> None:
+        self.cache = SlotCache()
+        self.opening: tuple[list[int], Saved] | None = None  # prompts mostly begin alike
+        self.cache_tokens = _tokens_that_fit(self.model)
+
+    def has_room(self) -> bool:
+        return len(self.rows) + len(self.waiting) < self.batch_size
+
+    def submit(self, request: Request) -> None:
+        self.waiting.append(request)
+
+    def use_rule(self, rule: StopRule | None) -> None:
+        self.cutter.use_rule(rule)
+
+    def use_adapter(self, folder: Path | None) -> None:
+        from peft import PeftModel
+
+        if isinstance(self.model, PeftModel):
+            self.model = self.model.unload()
+            vars(self.model).pop("peft_config", None)
+        if folder is not None:
+            self.model = PeftModel.from_pretrained(self.model, folder, autocast_adapter_dtype=False)
+        self.forget()
+
+    def close(self) -> None:
+        del self.model, self.cache, self.opening
+
+    @torch.inference_mode()
+    def step(self) -> list[Request]:
+        states = [self._forward(0, len(self.rows))] if self.rows else []
+        states += self._admit()
+        if not states:
+            return []
+        tokens = self._next_tokens(torch.cat(states))
+        finished = []
+        for slot in reversed(range(len(self.rows))):
+            row = self.rows[slot]
+            row.tokens.append(tokens[slot])
+            if row.request.add(tokens[slot], self.markers.ends):
+                finished.append(self._release(slot))
+        return finished
+
+    def _admit(self) -> list[torch.Tensor]:
+        """Gives waiting requests slots, and returns the states at the ends of their prompts."""
+        states = []
+        if self.opening is None and self.waiting:
+            states += self._prefill([self.waiting.popleft()])
+            self.opening = self._save(len(self.rows) - 1)
+
+        # A pass over the weights costs much the same for one newcomer as for several.
+        free = self.batch_size - len(self.rows)
+        if free < self.batch_size // 8 and not states:
+            return []
+        newcomers: list[Request] = []
+        longest = max((_length(row.request) for row in self.rows), default=0)
+        while self.waiting and len(newcomers) < free:
+            longest = max(longest, _length(self.waiting[0]))
+            others = len(self.rows) + len(newcomers)
+            if others and (others + 1) * longest > self.cache_tokens:
+                break
+            newcomers.append(self.waiting.popleft())
+        return states + self._prefill(newcomers)
+
+    def _prefill(self, requests: list[Request]) -> list[torch.Tensor]:
+        arrivals = []
+        for request in requests:
+            known, saved = (request.parent and request.parent.cache) or self.opening or ([], [])
+            shared = len(commonprefix([known, request.prompt[:-1]]))  # type: ignore[type-var]
+            ticket = self.cutter.admit(cut_position(request, self.markers))
+            arrivals.append((Row(request, ticket, list(request.prompt), shared), saved))
+        arrivals.sort(key=lambda arrival: arrival[0].cached - len(arrival[0].tokens))
+
+        start = len(self.rows)
+        self.rows += [row for row, _ in arrivals]
+        self.cache.reserve(len(self.rows), max((len(row.tokens) for row in self.rows), default=0))
+        for slot, (row, saved) in enumerate(arrivals, start):
+            if row.cached:
+                self.cache.fill(slot, saved, row.cached)
+
+        states = []
+        while start < len(self.rows):
+            widest = len(self.rows[start].tokens) - self.rows[start].cached
+            stop = min(len(self.rows), start + max(1, PREFILL_TOKENS // widest))
+            states.append(self._forward(start, stop))
+            start = stop
+        return states
+
+    def _forward(self, start: int, stop: int) -> torch.Tensor:
+        """Runs the uncached tokens of these slots, and returns each one's last state."""
+        rows, device = self.rows[start:stop], self.model.device
+        fresh = [row.tokens[row.cached :] for row in rows]
+        span = max(map(len, fresh))
+        # Padding is on the right: no real token attends to it, and later tokens overwrite it.
+        ids = torch.tensor([tokens + [0] * (span - len(tokens)) for tokens in fresh], device=device)
+        positions = torch.tensor([[row.cached] for row in rows], device=device)
+        positions = positions + torch.arange(span, device=device)
+        width = max(row.cached for row in rows) + span
+        self.cache.reserve(stop, width)
+        self.cache.aim(start, positions, width)
+
+        behind = positions[:, None, :, None] - torch.arange(width, device=device)
+        mask: Any = behind >= 0
+        if self.window:
+            sliding = mask & (behind < self.window)
+            mixed = getattr(self.model.config, "layer_types", None)
+            mask = {"full_attention": mask, "sliding_attention": sliding} if mixed else sliding
+        states = self.model.get_decoder()(
+            input_ids=ids,
+            position_ids=positions,
+            attention_mask=mask,
+            use_cache=True,
+            **{self.cache_argument: self.cache},
+        ).last_hidden_state
+        for row in rows:
+            row.cached = len(row.tokens)
+        return states[range(len(rows)), [len(tokens) - 1 for tokens in fresh]]
+
+    def _next_tokens(self, states: torch.Tensor) -> list[int]:
+        requests = [row.request for row in self.rows]
+        for request, state in zip(requests, states, strict=True):
+            if request.states_every and len(request.ids) % request.states_every == 0:
+                request.states.append(state.half().cpu().numpy().copy())
+
+        logits = self.model.get_output_embeddings()(states)
+        brace_logits = self.cutter.before_sampling(logits)
+        drawn, start = [], 0
+        for sampling, alike in groupby(self.rows, key=lambda row: row.request.sampling):
+            noise = [_noise(row) for row in alike]
+            drawn.append(sample(logits[start : start + len(noise)], sampling, noise))
+            start += len(noise)
+        tokens = torch.cat(drawn)
+        tickets = np.array([row.ticket for row in self.rows])
+        generated = np.array([len(request.ids) for request in requests])
+        self.cutter.after_sampling(tokens, brace_logits, states, tickets, generated)
+        return tokens.tolist()
+
+    def _save(self, slot: int) -> tuple[list[int], Saved]:
+        row = self.rows[slot]
+        saved = [layer.clone() for layer in self.cache.view(slot, row.cached)]
+        return row.tokens[: row.cached], saved
+
+    def _release(self, slot: int) -> Request:
+        """Frees a slot by moving the last row into it."""
+        request = self.rows[slot].request
+        if request.forkable:
+            request.cache = self._save(slot)
+        last = self.rows.pop()
+        if slot < len(self.rows):
+            self.rows[slot] = last
+            self.cache.fill(slot, self.cache.view(len(self.rows), last.cached), last.cached)
+        return request
+
+
+def _length(request: Request) -> int:
+    return len(request.prompt) + request.max_tokens
+
+
+def _noise(row: Row) -> torch.Generator:
+    return torch.Generator().manual_seed(hash((row.request.seed, len(row.tokens))) % 2**32)
+
+
+def _attention_window(config: Any) -> int | None:
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if others := kinds - {"full_attention", "sliding_attention"}:
+        raise UserError(
+            f"The transformers engine cannot run {others.pop()} layers; use --engine vllm on a GPU."
+        )
+    return None if kinds == {"full_attention"} else getattr(config, "sliding_window", None)
+
+
+def _tokens_that_fit(model: Any) -> int:
+    """A third of free memory: finished trunks wait outside the cache for their forks."""
+    config = model.config
+    on_gpu = model.device.type == "cuda"
+    free = torch.cuda.mem_get_info(model.device)[0] if on_gpu else psutil.virtual_memory().available
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    return free // 3 // (2 * config.num_hidden_layers * heads * size * model.dtype.itemsize)

@@ -1,0 +1,230 @@
+"""The vLLM engine. All that touches vLLM's internals is in this file.
+
+Requests go straight to the engine core, in this process, as token ids. Inside the worker, a tap on
+the sampling step copies out states and closes thinking, so neither needs a pass of its own.
+"""
+
+import gc
+import os
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from thinktrim.configs.model import ModelConfig
+from thinktrim.engines.cutter import UNCUT, Cutter, cut_position, to_device
+from thinktrim.engines.interface import Request, StopRule
+from thinktrim.errors import UserError, first_line
+from thinktrim.prompts import Markers
+from thinktrim.weights import adapter_rank, best_device, describe
+
+TESTED_VERSION = "0.26."
+MAX_REQUESTS = 1024
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
+
+
+class VllmEngine:
+    name = "vllm"
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        folder: Path,
+        markers: Markers,
+        length: int,
+        *,
+        lora_rank: int = 0,
+        **engine_args: Any,
+    ) -> None:
+        """`lora_rank` makes room for adapters to come; `engine_args` go to `vllm.LLM`."""
+        if not version("vllm").startswith(TESTED_VERSION):
+            raise UserError(
+                f"vLLM {version('vllm')} is installed, but states can be read only from"
+                f" {TESTED_VERSION}x; pip install 'vllm=={TESTED_VERSION}*', or --engine transformers."
+            )
+        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="1")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        from vllm import LLM
+
+        if rank := max(lora_rank, adapter_rank(config.adapter) if config.adapter else 0):
+            fitting = next((size for size in LORA_RANKS if size >= rank), rank)
+            engine_args = {"enable_lora": True, "max_lora_rank": fitting} | engine_args
+        defaults = {
+            "max_model_len": length,
+            "max_num_seqs": MAX_REQUESTS,
+            "gpu_memory_utilization": config.gpu_memory_utilization,
+            "tensor_parallel_size": config.tensor_parallel_size,
+            "trust_remote_code": config.trust_remote_code,
+            "enable_prefix_caching": True,
+            "skip_tokenizer_init": True,
+            "use_tqdm_on_load": False,
+            "worker_extension_cls": f"{__name__}.{WorkerExtension.__name__}",
+            # Capturing each of vLLM's fifty sizes takes longer than a small job's generation.
+            "compilation_config": {
+                "cudagraph_capture_sizes": [8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+            },
+        }
+        try:
+            self.llm = LLM(str(folder), **defaults | engine_args)
+        except ValueError as error:
+            raise UserError(
+                f"vLLM could not start ({first_line(error)}); free the GPU, change"
+                " --gpu-memory-utilization, or use --engine transformers."
+            ) from error
+        self.core = self.llm.llm_engine.engine_core
+        self.core.collective_rpc("install_tap", args=(markers,))
+        cache = self.llm.llm_engine.vllm_config.cache_config
+        self.free_tokens = cache.num_gpu_blocks * cache.block_size
+        self.markers, self.device_name = markers, describe(best_device())
+        self.running: dict[str, Request] = {}
+        self.numbers = count(1)
+        self.lora: Any = None
+        self.use_adapter(config.adapter)
+
+    def has_room(self) -> bool:
+        return len(self.running) < MAX_REQUESTS and self.free_tokens > 0
+
+    def submit(self, request: Request) -> None:
+        from vllm import SamplingParams
+        from vllm.v1.engine import EngineCoreRequest
+
+        name = str(next(self.numbers))
+        self.running[name] = request
+        self.free_tokens -= _own_tokens(request)
+        sampling = SamplingParams(
+            temperature=request.sampling.temperature,
+            top_p=request.sampling.top_p,
+            top_k=max(request.sampling.top_k, 0),
+            seed=request.seed,
+            max_tokens=request.max_tokens,
+            detokenize=False,
+            extra_args={"tap": (cut_position(request, self.markers), request.states_every or 0)},
+        )
+        self.core.add_request(
+            EngineCoreRequest(
+                request_id=name,
+                prompt_token_ids=request.prompt,
+                mm_features=None,
+                sampling_params=sampling,
+                pooling_params=None,
+                arrival_time=time.time(),
+                lora_request=self.lora,
+                cache_salt=None,
+                data_parallel_rank=None,
+            )
+        )
+
+    def step(self) -> list[Request]:
+        running, ends = self.running, self.markers.ends
+        names = []
+        for output in self.core.get_output().outputs:
+            request, tokens = running.get(output.request_id), output.new_token_ids
+            if request is not None and (
+                (tokens and request.add(tokens[0], ends)) or output.finish_reason is not None
+            ):
+                names.append(output.request_id)
+        if not names:
+            return []
+        self.core.abort_requests(names)
+        lengths = {name: len(running[name].ids) for name in names}
+        for name, states in self.core.collective_rpc("take_states", args=(lengths,))[0].items():
+            running[name].states = states
+        finished = [running.pop(name) for name in names]
+        self.free_tokens += sum(map(_own_tokens, finished))
+        return finished
+
+    def use_rule(self, rule: StopRule | None) -> None:
+        self.core.collective_rpc("use_rule", args=(rule,))
+
+    def use_adapter(self, folder: Path | None) -> None:
+        from vllm.lora.request import LoRARequest
+
+        # vLLM keys both loaded adapters and cached prefixes by this number, so it is never reused.
+        number = next(self.numbers)
+        self.lora = folder and LoRARequest(f"adapter-{number}", number, str(folder))
+
+    def close(self) -> None:
+        self.core.shutdown()
+        del self.core, self.llm
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _own_tokens(request: Request) -> int:
+    """The cache that a request may come to fill; a fork's prompt is its parent's."""
+    return request.max_tokens + (0 if request.parent else len(request.prompt))
+
+
+class WorkerExtension:
+    """Methods that vLLM adds to each worker."""
+
+    model_runner: Any
+
+    def install_tap(self, markers: Markers) -> None:
+        self._tap = Tap(self.model_runner, markers)
+
+    def use_rule(self, rule: StopRule | None) -> None:
+        self._tap.cutter.use_rule(rule)
+
+    def take_states(self, lengths: dict[str, int]) -> dict[str, list[np.ndarray]]:
+        return {name: self._tap.release(name, length) for name, length in lengths.items()}
+
+
+class Tap:
+    """Stands in for the model runner's `sample`, which gets the final-norm states at every step."""
+
+    def __init__(self, runner: Any, markers: Markers) -> None:
+        self.runner, self.cutter = runner, Cutter(markers, runner.device)
+        # A preempted request loses its slot, so what must outlive that is kept by name.
+        self.tickets: dict[str, int] = {}
+        self.states: dict[str, dict[int, np.ndarray]] = {}
+        self.slot_tickets = np.full(runner.max_num_reqs, UNCUT)
+        self.slot_every = np.zeros(runner.max_num_reqs, dtype=np.int64)
+        self.add_to_runner: Callable[[Any], None] = runner.add_requests
+        runner.add_requests, runner.sample = self.add_requests, self.sample
+
+    def add_requests(self, scheduled: Any) -> None:
+        self.add_to_runner(scheduled)
+        for new in scheduled.scheduled_new_reqs:
+            position, every = new.sampling_params.extra_args["tap"]
+            if new.req_id not in self.tickets:
+                self.tickets[new.req_id] = self.cutter.admit(position)
+                self.states[new.req_id] = {}
+            slot = self.runner.req_states.req_id_to_index[new.req_id]
+            self.slot_tickets[slot], self.slot_every[slot] = self.tickets[new.req_id], every
+
+    def sample(self, hidden: torch.Tensor, batch: Any, _grammar: None) -> tuple[Any, Any, Any]:
+        states = hidden[batch.logits_indices]
+        logits = self.runner.model.compute_logits(states)
+        brace_logits = self.cutter.before_sampling(logits)
+        output = self.runner.sampler(logits, batch)
+
+        slots = batch.idx_mapping_np
+        seen = batch.num_computed_tokens_np + batch.num_scheduled_tokens
+        # After preemption the "prefill" holds generated tokens too, so count from the prompt.
+        generated = seen - self.runner.req_states.prompt_len.np[slots]
+        sampling = seen >= batch.prefill_len_np  # not part-way through a chunked prefill
+        tickets = np.where(sampling, self.slot_tickets[slots], UNCUT)
+        tokens = output.sampled_token_ids[:, 0]
+        self.cutter.after_sampling(tokens, brace_logits, states, tickets, generated)
+
+        every = self.slot_every[slots]
+        due = np.flatnonzero(sampling & (every > 0) & (generated % np.maximum(every, 1) == 0))
+        if due.size:
+            # The copy ends before this step's tokens reach the host, and is read only after that.
+            copies = states[to_device(due, states.device)].half().to("cpu", non_blocking=True)
+            for row, state in zip(due.tolist(), copies.numpy(), strict=True):
+                self.states[batch.req_ids[row]][int(generated[row])] = state
+        return output, output.num_sampled, output.num_rejected
+
+    def release(self, name: str, length: int) -> list[np.ndarray]:
+        """vLLM runs a step ahead, so there may be a state from after the last token."""
+        del self.tickets[name]
+        states = self.states.pop(name)
+        return [states[position].copy() for position in sorted(states) if position < length]

@@ -1,0 +1,49 @@
+"""A key-value cache with a slot for each row, so that rows join and leave a running batch."""
+
+import torch
+from transformers import DynamicCache
+
+type Saved = list[torch.Tensor]  # for each layer: keys and values, as (2, heads, tokens, size)
+
+
+class SlotCache(DynamicCache):
+    """Every row starts at column 0 and is written in place: no left padding, no copy a step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.buffers: list[torch.Tensor] = []  # for each layer: (2, slots, heads, columns, size)
+        self.slots = self.columns = 0
+
+    def reserve(self, slots: int, columns: int) -> None:
+        if slots <= self.slots and columns <= self.columns:
+            return
+        self.slots, self.columns = max(slots, self.slots), max(-(-columns // 64) * 64, self.columns)
+        for layer, old in enumerate(self.buffers):
+            self.buffers[layer] = self._empty(old[0])
+            self.buffers[layer][:, : old.shape[1], :, : old.shape[3]] = old
+
+    def _empty(self, like: torch.Tensor) -> torch.Tensor:
+        return like.new_zeros(2, self.slots, like.shape[1], self.columns, like.shape[3])
+
+    def aim(self, first_slot: int, positions: torch.Tensor, width: int) -> None:
+        """The next forward pass writes `positions` of consecutive slots, and sees `width` columns."""
+        self.rows = slice(first_slot, first_slot + len(positions))
+        self.index = torch.arange(len(positions), device=positions.device)[:, None]
+        self.positions, self.width = positions, width
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if layer == len(self.buffers):
+            self.buffers.append(self._empty(keys))
+        kept_keys, kept_values = self.buffers[layer][:, self.rows, :, : self.width]
+        kept_keys[self.index, :, self.positions] = keys.transpose(1, 2).to(kept_keys.dtype)
+        kept_values[self.index, :, self.positions] = values.transpose(1, 2).to(kept_values.dtype)
+        return kept_keys, kept_values
+
+    def view(self, slot: int, tokens: int) -> Saved:
+        return [buffer[:, slot, :, :tokens] for buffer in self.buffers]
+
+    def fill(self, slot: int, saved: Saved, tokens: int) -> None:
+        for target, source in zip(self.view(slot, tokens), saved, strict=True):
+            target.copy_(source[:, :, :tokens])

@@ -1,0 +1,53 @@
+"""Scores with bootstrap intervals. Problems are resampled, so a problem's samples stay together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+RESAMPLES = 2000
+LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, value: float, resampled: np.ndarray) -> "Estimate":
+        low, high = np.quantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        return cls(float(value), float(low), float(high))
+
+    @property
+    def differs_from_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def resampled_means(values: np.ndarray) -> np.ndarray:
+    """A row a resample. The draws depend only on the count, which pairs up separate calls."""
+    rng, count = np.random.default_rng(0), len(values)
+    return np.stack([values[rng.integers(count, size=count)].mean(0) for _ in range(RESAMPLES)])
+
+
+def mean(values: np.ndarray) -> Estimate:
+    return Estimate.of(values.mean(), resampled_means(values))
+
+
+def by_problem(rollouts: pd.DataFrame) -> pd.DataFrame:
+    """Each problem's `accuracy` and `tokens` over its samples; accuracy is NaN with no gold."""
+    scores = pd.DataFrame(
+        {"accuracy": rollouts["correct"].astype(float), "tokens": rollouts["total_tokens"]}
+    )
+    return scores.groupby(rollouts["problem_id"]).mean()
+
+
+def describe(rollouts: pd.DataFrame) -> str:
+    scores = by_problem(rollouts)
+    spent = f"{len(scores):,} problems, {scores['tokens'].mean():,.0f} tokens each"
+    graded = scores["accuracy"].dropna().to_numpy()
+    if not len(graded):
+        return spent
+    accuracy = mean(graded)
+    return f"{spent}, {accuracy.value:.1%} right ({accuracy.low:.1%} to {accuracy.high:.1%})"

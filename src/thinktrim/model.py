@@ -1,0 +1,132 @@
+"""A model as every stage sees it: its prompts, its identity, and an engine started on demand."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from thinktrim.configs.model import ModelConfig, StyleName
+from thinktrim.engines import Engine, start_engine
+from thinktrim.errors import UserError, first_line
+from thinktrim.hub import model_folder
+from thinktrim.prompts import Prompter, detect_style
+
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a sweep or a regressor records of its model. Names may move; fingerprints do not."""
+
+    name: str
+    weights: str
+    adapter: str | None
+    adapter_weights: str | None
+    style: StyleName
+    hidden_size: int
+
+    def require(self, other: "Identity", what: str) -> None:
+        """Refuses `other` unless `what`, which was made with this model, holds for it too."""
+        differences = {
+            f"hidden size {self.hidden_size}, not {other.hidden_size}": "hidden_size",
+            f"the weights of {self.name}, not those of {other.name}": "weights",
+            f"the adapter {self.adapter}, not {other.adapter}": "adapter_weights",
+            f"the prompt style {self.style}, not {other.style}": "style",
+        }
+        for difference, field in differences.items():
+            if getattr(self, field) != getattr(other, field):
+                raise UserError(
+                    f"{what} was made for {difference}; use that model, or sweep this one."
+                )
+
+
+class Model:
+    """Reads only the tokenizer and the configuration, so that mistakes show before weights load."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        if config.model is None:
+            raise UserError("No model was named; give --model a hub name or a folder.")
+        adapter = config.adapter and check_adapter(config.adapter)
+        self.config, self.folder = config, model_folder(config.model)
+
+        from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+        trust = {"trust_remote_code": config.trust_remote_code}
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self.folder, **trust)
+            shape = AutoConfig.from_pretrained(self.folder, **trust).get_text_config()
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"{config.model} cannot be read ({first_line(error)}); check its files."
+            ) from error
+        if not tokenizer.chat_template:
+            raise UserError(f"{config.model} has no chat template; use a chat or reasoning model.")
+
+        ends = [tokenizer.eos_token_id]
+        if (self.folder / "generation_config.json").exists():
+            listed = GenerationConfig.from_pretrained(self.folder).eos_token_id
+            ends += listed if isinstance(listed, list) else [listed]
+        style = config.style or detect_style(Path(config.model).resolve().name, tokenizer)
+        self.prompter = Prompter(tokenizer, style, (end for end in ends if end is not None))
+        self.context: int = shape.max_position_embeddings
+        self.identity = Identity(
+            name=str(self.folder.resolve()) if Path(config.model).is_dir() else config.model,
+            weights=fingerprint(self.folder),
+            adapter=adapter and str(adapter),
+            adapter_weights=adapter and fingerprint(adapter),
+            style=style,
+            hidden_size=shape.hidden_size,
+        )
+        self._longest = 0
+        self._engine: Engine | None = None
+
+    def reserve(self, prompts: Mapping[str, list[int]], needed: int, spare: int = 0) -> None:
+        """Refuses a named prompt with no room for `needed` tokens; `spare` more are welcome."""
+        name, prompt = max(prompts.items(), key=lambda item: len(item[1]))
+        if len(prompt) + needed > self.context:
+            raise UserError(
+                f"{name} has a prompt of {len(prompt):,} tokens and needs {needed:,} more, but the"
+                f" model's context is {self.context:,}; shorten it, or allow fewer tokens."
+            )
+        if len(prompt) + needed + spare > self._longest:
+            # Powers of two let vLLM reuse its compiled graphs from run to run.
+            self._longest = max(4096, 1 << (len(prompt) + needed + spare).bit_length())
+            self.close()
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            length = min(self.context, self._longest or self.context)
+            self._engine = start_engine(self.config, self.folder, self.prompter.markers, length)
+        return self._engine
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.close()
+            self._engine = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def check_adapter(folder: Path) -> Path:
+    for name in ADAPTER_FILES:
+        if not (folder / name).is_file():
+            raise UserError(f"There is no adapter at {folder}: {name} is missing; check the path.")
+    return folder.resolve()
+
+
+def fingerprint(folder: Path) -> str:
+    """A hash of slices from all over the weights: quick, and the same wherever they are copied."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        size = path.stat().st_size
+        with path.open("rb") as weights:
+            for offset in range(0, size, max(4096, size // 512)):
+                weights.seek(offset)
+                digest.update(weights.read(4096))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,109 @@
+"""How a problem becomes token ids, and the tokens that end a model's thinking."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from thinktrim.configs.model import StyleName
+from thinktrim.errors import UserError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+OPEN, CLOSE = "<think>", "</think>"
+INSTRUCTION = "Let's think step by step and output the final answer within \\boxed{}."
+FINAL_ANSWER = "\n\nThe final answer is \\boxed{"
+SEAM = "\uffff"  # a non-character, so it marks a place in any text
+
+
+@dataclass(frozen=True)
+class Markers:
+    """The token ids that engines and rollouts need to follow and to end the thinking."""
+
+    open: int | None
+    close: int | None
+    ends: frozenset[int]
+    closing: list[int]  # ends the thinking and leads up to the box's brace
+    asking: list[int]  # leads up to the brace when the thinking has already ended
+    # Tokenizers join the brace to what follows, as in `{\` and `{-`. Forcing it alone would steer
+    # the model away from fractions and negative numbers, so the model picks one of these.
+    braces: list[int]
+    nesting: dict[int, int]  # braces opened less braces closed, for tokens where that is not 0
+
+
+class Prompter:
+    def __init__(
+        self, tokenizer: "PreTrainedTokenizerBase", style: StyleName, ends: Iterable[int]
+    ) -> None:
+        self.tokenizer, self.style = tokenizer, style
+        vocabulary = tokenizer.get_vocab()
+        self.tagged = style != "plain"
+        if self.tagged and not {OPEN, CLOSE} <= vocabulary.keys():
+            raise UserError(
+                f"The {style} style needs {OPEN} and {CLOSE} as tokens, and this model lacks them;"
+                " use --style plain."
+            )
+        *asking, brace = self.encode(FINAL_ANSWER)
+        spelling = tokenizer.convert_ids_to_tokens(brace)
+        self.markers = Markers(
+            open=vocabulary[OPEN] if self.tagged else None,
+            close=vocabulary[CLOSE] if self.tagged else None,
+            ends=frozenset(ends),
+            closing=self.encode(f"\n{CLOSE}{FINAL_ANSWER}")[:-1] if self.tagged else asking,
+            asking=asking,
+            braces=sorted(
+                token
+                for text, token in vocabulary.items()
+                if text.startswith(spelling) and not {"{", "}"} & set(text[len(spelling) :])
+            ),
+            nesting={
+                token: depth
+                for text, token in vocabulary.items()
+                if (depth := text.count("{") - text.count("}"))
+            },
+        )
+        added = tokenizer.added_tokens_decoder.values()
+        controls = {token.content for token in added if token.special} | {OPEN, CLOSE}
+        self._controls = re.compile("|".join(map(re.escape, sorted(controls))))
+
+    def problem(self, text: str, budget: int | None = None) -> list[int]:
+        """The prompt for a problem; it names a length only when given a budget."""
+        turn = f"{text} {INSTRUCTION}"
+        if budget is not None:
+            turn += f" Think for {'maximum ' if self.style == 'l1-max' else ''}{budget} tokens."
+        return self.chat(turn)
+
+    def chat(self, turn: str, opening: str = "") -> list[int]:
+        """One user turn through the chat template, with the thinking opened and begun."""
+        # A control token typed in a problem is tokenized in two halves, and so stays text.
+        turn = self._controls.sub(lambda found: found[0][0] + SEAM + found[0][1:], turn)
+        rendered = str(
+            self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": turn}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=self.tagged,
+            )
+        )
+        if self.tagged and not rendered.rstrip().endswith(OPEN):
+            rendered += f"{OPEN}\n"
+        return [token for piece in (rendered + opening).split(SEAM) for token in self.encode(piece)]
+
+    def encode(self, text: str) -> list[int]:
+        # The template has already written any start token.
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def decode(self, ids: list[int]) -> str:
+        if ids and ids[-1] in self.markers.ends:
+            ids = ids[:-1]
+        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+
+def detect_style(name: str, tokenizer: "PreTrainedTokenizerBase") -> StyleName:
+    """L1 models have R1's template, so only their names tell them apart."""
+    if not {OPEN, CLOSE} <= tokenizer.get_vocab().keys():
+        return "plain"
+    if re.search(r"(?<![a-z0-9])l1(?![a-z0-9])", name.lower()):
+        return "l1-max" if "max" in name.lower() else "l1-exact"
+    return "qwen3" if "enable_thinking" in str(tokenizer.chat_template) else "r1"

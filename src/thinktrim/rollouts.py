@@ -1,0 +1,131 @@
+"""The Parquet shards of solutions and states that every generating stage writes."""
+
+import logging
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from thinktrim.errors import UserError
+from thinktrim.files import replacing
+from thinktrim.folders import RunFolder
+from thinktrim.problems import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+
+type Row = dict[str, Any]
+
+KEY = [("problem_id", pa.string()), ("sample", pa.int32())]
+OUTCOME = [
+    ("text", pa.string()),
+    ("total_tokens", pa.int32()),
+    ("correct", pa.bool_()),
+    ("timed_out", pa.bool_()),
+]
+ROLLOUTS = pa.schema(
+    [
+        *KEY,
+        ("budget", pa.int32()),
+        *OUTCOME,
+        ("thinking_tokens", pa.int32()),
+        ("prediction", pa.string()),
+        ("ended", pa.string()),
+        ("split", pa.string()),
+        ("difficulty", pa.string()),
+    ]
+)
+STATES = pa.schema([*KEY, ("position", pa.int32()), *OUTCOME])  # and `state`, sized by the model
+PROBLEMS = "_problems.parquet"
+
+
+class Shards:
+    """A shard of states is written before its twin of rollouts, and counts only once that is there."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        states = folder.facts.get("states")
+        self.states_path = None if states is None else folder.path.resolve() / states
+
+    def names(self) -> list[str]:
+        return sorted(path.name for path in self.folder.path.glob("part-*.parquet"))
+
+    def twins(self, name: str) -> list[Path]:
+        return [path / name for path in (self.states_path, self.folder.path) if path is not None]
+
+    def write(self, rollouts: list[Row], states: list[Row]) -> None:
+        name = f"part-{uuid.uuid4().hex[:16]}.parquet"
+        if self.states_path is not None:
+            vectors = np.stack([row["state"] for row in states])
+            column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+            table = pa.Table.from_pylist(states, STATES).append_column("state", column)
+            write_shard(table, self.states_path / name)
+        write_shard(pa.Table.from_pylist(rollouts, ROLLOUTS), self.folder.path / name)
+
+    def recover(self) -> set[tuple[str, int]]:
+        """The finished (problem, sample) pairs. Damaged shards are set aside, to be made again."""
+        finished: set[tuple[str, int]] = set()
+        for name in self.names():
+            try:
+                *_, table = (read_shard(path) for path in self.twins(name))
+            except UserError:
+                log.warning("%s is damaged; its problems will be solved again.", name)
+                (self.folder.path / name).rename(self.folder.path / f"_damaged-{name}")
+            else:
+                finished.update(zip(*table.select([0, 1]).to_pydict().values(), strict=True))
+        if self.states_path is not None:
+            for path in self.states_path.glob("part-*.parquet"):
+                if not (self.folder.path / path.name).exists():
+                    path.rename(path.with_name(f"_unused-{path.name}"))
+        return finished
+
+    def rollouts(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """Every row, in an order that does not depend on how the run went."""
+        tables = [read_shard(self.folder.path / name, columns) for name in self.names()]
+        empty = ROLLOUTS.empty_table().select(columns or ROLLOUTS.names)
+        frame = pa.concat_tables([empty, *tables]).to_pandas()
+        done = len(frame.drop_duplicates(["problem_id", "sample"]))
+        if done != (wanted := self.folder.facts.get("tasks")):
+            raise UserError(
+                f"{self.folder.path} is unfinished ({done} of {wanted or 'its'} solutions); run its"
+                " command again to finish it."
+            )
+        return frame.sort_values(["problem_id", "sample", "budget"], ignore_index=True)
+
+    def states(self) -> Iterator[tuple["pd.DataFrame", np.ndarray]]:
+        """Each shard's rows, with its vectors as one matrix."""
+        for name in self.names():
+            table = read_shard(self.twins(name)[0])
+            vectors = table["state"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+            yield table.drop_columns(["state", "text"]).to_pandas(), vectors
+
+    def save_problems(self, problems: Sequence[Problem]) -> None:
+        table = pa.Table.from_pylist([asdict(problem) for problem in problems])
+        write_shard(table, self.folder.path / PROBLEMS)
+
+    def problems(self) -> list[Problem]:
+        return [Problem(**row) for row in read_shard(self.folder.path / PROBLEMS).to_pylist()]
+
+
+def write_shard(table: pa.Table, path: Path) -> None:
+    with replacing(path) as partial:
+        pq.write_table(
+            table, partial, compression="zstd", use_dictionary=False, write_page_checksum=True
+        )
+
+
+def read_shard(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read(columns)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(
+            f"{path} is missing or damaged; run the command that made it again to mend it."
+        ) from error

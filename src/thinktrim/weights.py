@@ -1,0 +1,51 @@
+"""Loading a model's weights into transformers, in the precision that the device is quick at."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from thinktrim.configs.model import ModelConfig
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.get_num_threads()} CPU cores"
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """Without hardware for it, bfloat16 is several times slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = any(torch.cpu.get_capabilities().get(unit) for unit in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_weights(config: ModelConfig, folder: Path, device: torch.device, attention: str) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=best_dtype(device),
+        device_map={"": device},
+        attn_implementation=attention,
+        trust_remote_code=config.trust_remote_code,
+        use_safetensors=True,
+    )
+
+
+def load_for_generation(config: ModelConfig, folder: Path) -> Any:
+    return load_weights(config, folder, best_device(), "sdpa").eval()
+
+
+def adapter_rank(folder: Path) -> int:
+    return json.loads((folder / "adapter_config.json").read_text())["r"]

@@ -1,0 +1,211 @@
+"""Both engines, held to the same tests. vLLM's half needs a GPU."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from thinktrim.configs.data import DataConfig
+from thinktrim.configs.model import ModelConfig, Sampling
+from thinktrim.configs.sweep import ANSWER_TOKENS
+from thinktrim.engines import Request, complete, run_jobs
+from thinktrim.grading.boxes import last_box
+from thinktrim.model import Model
+from thinktrim.problems import load_problems
+from thinktrim.thinking import Thinker
+
+GREEDY, WARM = Sampling(temperature=0), Sampling(temperature=1.5, top_p=1)
+PROBLEMS = load_problems(DataConfig(data="demo", limit=48))
+no_vllm = not (torch.cuda.is_available() and find_spec("vllm"))
+ENGINES = [
+    "transformers",
+    pytest.param("vllm", marks=pytest.mark.skipif(no_vllm, reason="needs a GPU and vLLM")),
+]
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def model(request, tiny):
+    with Model(ModelConfig(model=str(tiny()), engine=request.param, batch_size=16)) as model:
+        if request.param == "vllm":
+            from thinktrim.engines.on_vllm import VllmEngine
+
+            # So cramped that requests are preempted and prompts are prefilled in chunks.
+            model._engine = VllmEngine(
+                ModelConfig(gpu_memory_utilization=0.05),
+                model.folder,
+                model.prompter.markers,
+                model.context,
+                lora_rank=8,
+                kv_cache_memory_bytes=2**20,
+                max_num_batched_tokens=64,
+                max_num_seqs=32,
+            )
+            model.engine.free_tokens = 10**9
+        yield model
+
+
+def reference(folder, ids, adapter=None):
+    """Final-norm states and logits from one plain pass."""
+    network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if adapter:
+        from peft import PeftModel
+
+        network = PeftModel.from_pretrained(network, adapter)
+    with torch.no_grad():
+        output = network(torch.tensor([ids]), output_hidden_states=True)
+    return output.hidden_states[-1][0], output.logits[0]
+
+
+def likeness(request, folder, adapter=None):
+    """The lowest cosine between a request's states and the reference's."""
+    states, _ = reference(folder, request.prompt + request.ids[:-1], adapter)
+    expected = states[len(request.prompt) - 1 :: request.states_every]
+    assert len(request.states) == len(expected)
+    found = torch.tensor(np.stack(request.states)).float()
+    return torch.cosine_similarity(found, expected).min().item()
+
+
+def solve_all(model, budget, **how):
+    thinker = Thinker(model, WARM)
+    jobs = [thinker.solve(problem, budget, seed, **how) for seed, problem in enumerate(PROBLEMS)]
+    return sorted(run_jobs(model.engine, jobs), key=lambda solution: solution.trunk.seed)
+
+
+def test_states_in_a_mixed_batch_are_those_of_each_row_alone(model):
+    requests = [
+        Request(
+            model.prompter.problem(problem.text * (1 + i % 3)), 20 + 9 * i, WARM, i, states_every=7
+        )
+        for i, problem in enumerate(PROBLEMS[:24])
+    ]
+    complete(model.engine, requests)
+    assert min(likeness(request, model.folder) for request in requests) > 0.999
+    assert requests[0].states[0].dtype == np.float16
+
+
+def test_greedy_tokens_are_the_likeliest(model):
+    request = Request(model.prompter.problem("What is 2 + 2?"), 30, GREEDY, 0)
+    complete(model.engine, [request])
+    logits = reference(model.folder, request.prompt + request.ids[:-1])[1][-len(request.ids) :]
+    logits[:, model.prompter.markers.open] = -torch.inf
+    chosen = logits[range(len(request.ids)), request.ids]
+    assert (logits.max(1).values - chosen).max() < 0.05
+
+
+def test_a_fork_sees_its_parents_prefix_and_nothing_after_it(model):
+    trunk = Request(model.prompter.problem(PROBLEMS[0].text), 60, GREEDY, 0, forkable=True)
+    complete(model.engine, [trunk])
+    forks = [
+        Request(trunk.prompt + trunk.ids[:cut] + [5, 6], 9, WARM, 0, states_every=4, parent=trunk)
+        for cut in (0, 1, 17, 33, 60)
+    ]
+    complete(model.engine, forks)
+    assert min(likeness(fork, model.folder) for fork in forks) > 0.999
+
+
+def test_a_seed_fixes_the_draws(model):
+    prompt = model.prompter.problem(PROBLEMS[0].text)
+    requests = [Request(prompt, 4, WARM, seed) for seed in (1, 2, 1)]
+    complete(model.engine, requests)
+    assert requests[0].ids == requests[2].ids != requests[1].ids
+
+
+@pytest.mark.parametrize("budget", [0, 1, 150])
+def test_the_limit_holds_and_an_answer_comes(model, budget):
+    markers = model.prompter.markers
+    for solution in solve_all(model, budget):
+        thinking, reply = model.prompter.decode(solution.ids).split("</think>", 1)
+        assert solution.thinking_tokens <= budget
+        assert markers.close not in solution.ids[: solution.thinking_tokens]
+        assert markers.open not in solution.ids
+        assert "\\boxed{" in reply or last_box(reply)
+        assert thinking.strip() == "" or budget > 0
+
+
+def test_every_token_counts_however_the_thinking_ends(model):
+    markers, endings = model.prompter.markers, set()
+    for solution in solve_all(model, 150):
+        generated = solution.trunk.ids
+        ends = [i for i, token in enumerate(generated) if token in {markers.close, *markers.ends}]
+        assert solution.thinking_tokens == min(ends[0], 150)
+        dropped_end = generated[-1] in markers.ends and solution.ids != generated
+        assert solution.total_tokens == len(solution.ids) + dropped_end
+        endings.add("cut" if ends[0] >= 150 else generated[ends[0]])
+    assert endings == {"cut", markers.close, *markers.ends}
+
+
+class StopWhenFirstIsPositive:
+    every = 10
+
+    def to(self, device):
+        return self
+
+    def __call__(self, states, positions):
+        return (states[:, 0] > 0) & (positions >= 20)
+
+
+def test_a_rule_closes_the_thinking_inside_the_running_request(model):
+    closing = model.prompter.markers.closing
+    model.engine.use_rule(StopWhenFirstIsPositive())
+    solutions = solve_all(model, 45, states_every=10, checks=10)
+    model.engine.use_rule(None)
+    assert {"policy", "budget"} <= {solution.ended for solution in solutions}
+    for solution in solutions:
+        at = solution.thinking_tokens
+        fired = [p for p in range(20, at + 1, 10) if solution.states[p // 10][0] > 0]
+        assert fired == ([at] if solution.ended == "policy" else [])
+        if solution.ended == "policy":
+            assert solution.ids == solution.trunk.ids
+            assert solution.ids[at : at + len(closing)] == closing
+            assert solution.ids[at + len(closing)] in model.prompter.markers.braces
+            assert len(solution.ids) <= at + len(closing) + ANSWER_TOKENS
+
+
+def test_an_adapter_applies_until_it_is_replaced(model, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(0)
+    lora = LoraConfig(r=8, target_modules=["q_proj", "v_proj", "o_proj"], init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(model.folder), lora).save_pretrained(
+        tmp_path
+    )
+    for used, other in ((tmp_path, None), (None, tmp_path)):
+        model.engine.use_adapter(used)
+        request = Request(model.prompter.problem(PROBLEMS[0].text), 9, GREEDY, 0, states_every=4)
+        complete(model.engine, [request])
+        assert (
+            likeness(request, model.folder, used) > 0.999 > likeness(request, model.folder, other)
+        )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "llama"},
+        {"model_type": "qwen2"},
+        {"model_type": "mistral", "sliding_window": 16},
+        {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1},
+    ],
+)
+def test_transformers_runs_other_architectures(tiny, changes):
+    model = Model(ModelConfig(model=str(tiny(**changes)), engine="transformers"))
+    prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS[:3]]
+    requests = [Request(prompt, 20, WARM, 0, states_every=5) for prompt in prompts]
+    complete(model.engine, requests)
+    assert min(likeness(request, model.folder) for request in requests) > 0.999
+
+
+def test_transformers_computes_each_token_once(tiny):
+    model = Model(ModelConfig(model=str(tiny()), engine="transformers"))
+    computed = []
+    embeddings = model.engine.model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _, ids, __: computed.append(ids[0].numel()))
+    prompt = model.prompter.problem(PROBLEMS[0].text)
+    long, short = (Request(prompt, n, GREEDY, 0, forkable=True) for n in (40, 2))
+    complete(model.engine, [long, short])
+    assert sum(computed) == len(prompt) + 39 + 2
+    computed.clear()
+    complete(model.engine, [Request([*prompt, *long.ids[:30], 5, 6], 1, GREEDY, 0, parent=long)])
+    assert sum(computed) == 2
