@@ -71,9 +71,19 @@ def test_a_point_and_zero_go_only_from_a_column_of_floats(load):
     assert pairs(load("problem,answer\nA?,3.0\nB?,5")) == [("A?", "3.0"), ("B?", "5")]
 
 
-def test_a_comma_that_may_be_a_decimal_point_is_reported(load, caplog):
-    assert pairs(load("problem;answer\nHalve 3.;1,5\n")) == [("Halve 3.", "1,5")]
-    assert "line 2" in caplog.text
+@pytest.mark.parametrize("typed", ["1,5", "1.234,5", "(5)", "5-", "n/a"])
+def test_an_answer_that_reads_two_ways_is_kept_and_reported(load, caplog, typed):
+    assert pairs(load(f"problem;answer\nA?;{typed}\nB?;2,125\n")) == [
+        ("A?", typed),
+        ("B?", "2,125"),
+    ]
+    assert "line 2: the answer stays as typed" in caplog.text
+
+
+def test_a_repeated_header_and_a_total_are_not_problems(load, caplog):
+    problems = load("problem,answer\nA?,1\nproblem,answer\nB?,2\nTotal,3\n")
+    assert pairs(problems) == [("A?", "1"), ("B?", "2")]
+    assert "lines 3, 5: left out" in caplog.text
 
 
 def test_an_answer_that_a_spreadsheet_made_a_date_is_refused(tmp_path):

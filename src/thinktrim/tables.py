@@ -40,7 +40,6 @@ HEADER_WITHIN_ROWS = 20
 USUAL_COLUMNS = (*chain(*PROBLEM_COLUMNS, *ANSWER_COLUMNS), "response", "chosen", "rejected")
 LABEL = re.compile(r"[^\W\d][\w ./()#%-]{0,39}|#")
 FORMULA = re.compile(r"(?!-[\d.]+\Z)'*\s*[=+\-@]")
-DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 WORKBOOK_CELL_CHARACTERS = 32_767
 
@@ -191,14 +190,15 @@ def _measure_parquet(path: Path) -> None:
     """Applies the limits without unpacking repeats: a few kilobytes can stand for terabytes."""
     metadata = pq.read_metadata(path)
     groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
-    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
     _limit(metadata.num_rows, MAX_ROWS, "rows")
-    _limit(sum(chunk.num_values for chunk in chunks), MAX_CELLS, "cells")
-    _limit(sum(chunk.total_uncompressed_size for chunk in chunks), MAX_FILE_BYTES, "bytes unpacked")
+    _limit(sum(group.total_byte_size for group in groups), MAX_FILE_BYTES, "bytes unpacked")
     for leaf in metadata.schema:
         _limit(leaf.max_definition_level - leaf.max_repetition_level, MAX_NESTING, "nested levels")
     for group in filter(lambda group: group.num_rows, groups):
         _limit(group.total_byte_size // group.num_rows, MAX_ROW_CHARACTERS, "characters in a row")
+    pq.ParquetFile(path).scan_contents()  # raises on damage that makes `group.column` abort Python
+    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
+    _limit(sum(chunk.num_values for chunk in chunks), MAX_CELLS, "cells")
     repeating = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
     unpacked = 0
     for batch in pq.ParquetFile(path, read_dictionary=repeating).iter_batches(1024):
@@ -325,9 +325,6 @@ def _read_separated(path: Path, names: set[str]) -> pd.DataFrame:
             raise UserError(f"has {error}; close the quote, or double it.") from None
         log.warning("%s has %s, so its quotes are read as plain text.", path, error)
         grid = _grid(_lines(path, separator, quoting=csv.QUOTE_NONE))
-    commas = [n for n, row in grid.items() if any(map(DECIMAL_COMMA.fullmatch, filter(None, row)))]
-    if separator == ";" and commas:
-        log.warning("%s, line %s: commas stay commas; write decimals as 1.5.", path, some(commas))
     return _under_header(path, grid, names, "line")
 
 

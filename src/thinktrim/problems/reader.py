@@ -23,6 +23,8 @@ from thinktrim.tables import columns_named, find_column, name_rows, read_table, 
 log = logging.getLogger("thinktrim")
 
 MOST_FIELDS = 30
+# A decimal comma, an accountant's minus, or a word for "missing": each could also be meant as is.
+DOUBTFUL = re.compile(r"-?[\d.\s]+,\d\d?|\([\d.]+\)|[\d.,]+-|(?i:nan|n/a|null)")
 
 
 def read_problems(paths: list[Path], config: DataConfig, need_answers: bool) -> list[Problem]:
@@ -69,7 +71,8 @@ def _table(path: Path, config: DataConfig) -> pd.DataFrame:
 
 def _rows(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> list[tuple[int, Problem]]:
     problem_column, answer_column = _columns(table, config, need_answers)
-    texts = [problem_text(cell) for cell in table[problem_column]]
+    not_problems = (problem_column, "Total", "TOTAL")  # the header again, or a spreadsheet's sum
+    texts = [None if c in not_problems else problem_text(c) for c in table[problem_column]]
     answers = _answers(table, answer_column) if answer_column else [None] * len(table)
     rows = list(zip(table.index, texts, answers, _levels(table), strict=True))
 
@@ -108,6 +111,10 @@ def _answers(table: pd.DataFrame, column: str) -> list[str | None]:
             raise UserError(f"{name_rows(table, number)}: {error}") from None
     if lists := [n for n, cell in table[column].items() if isinstance(cell, list) and cell[1:]]:
         log.warning("%s: a list is read as one answer of several parts.", name_rows(table, *lists))
+    doubtful = [n for n, a in zip(table.index, answers, strict=True) if DOUBTFUL.fullmatch(a or "")]
+    if doubtful and Path(table.attrs["source"]).suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        where = name_rows(table, *doubtful)
+        log.warning("%s: the answer stays as typed; if it is a number, write it as -1.5.", where)
     if all(re.fullmatch(r"-?\d+\.\d+", answer) for answer in answers if answer):
         return [answer and answer.removesuffix(".0") for answer in answers]  # a column of floats
     return answers
