@@ -22,6 +22,8 @@ COMMANDS = {
     "sweep-aime": ("sweep:AimeSweepConfig", "sweep"),
     "fit": ("fit:FitConfig", "regressor.train"),
     "solve": ("solve:SolveConfig", "regressor.solve"),
+    "dpo": ("dpo:DpoConfig", "fine_tuning_dpo.fine_tuning"),
+    "distill": ("distill:DistillConfig", "rp_opsd.train"),
     "evaluate": ("evaluate:EvaluateConfig", "evaluate"),
     "download": ("hub:DownloadConfig", "download"),
     "problems": ("data:ProblemsConfig", "problems.show"),
@@ -108,6 +110,7 @@ def _run(module: str, config: Config) -> None:
     log = logging.getLogger("thinktrim")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # on a GPU it would take the memory that vLLM needs
     import_module(f"thinktrim.{module}").main(config)
 
 

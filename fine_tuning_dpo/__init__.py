@@ -1,0 +1,1 @@
+"""DPO toward short reasoning: pairs from a sweep, LoRA training, and the choice of a checkpoint."""
