@@ -239,7 +239,7 @@ def test_the_demo_answers_follow_from_the_words():
         total = 0
         for sentence in problem.text.split(". ")[:-1]:
             amount = math.prod(map(int, re.findall(r"\d+", sentence)))
-            lost = re.search("gives|loses|sells|Customers|takes|borrows|eats", sentence)
+            lost = re.search("gives|loses|sells|takes|removes|eats|drops", sentence)
             total += -amount if lost else amount
             assert total > 0
         assert problem.answer == str(total)

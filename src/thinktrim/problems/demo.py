@@ -29,31 +29,31 @@ STORIES = (
         gains=("{name} finds {n} more {things}.", "{name} gets {n} more {things}."),
         losses=("{name} gives away {n} {things}.", "{name} loses {n} {things}."),
         groups="{name} buys {k} packs of {n} {things}.",
-        question="How many {things} does {name} have now?",
+        question="How many {things} does {name} have {ending}?",
     ),
     Story(
         things=("muffins", "cookies", "pies", "rolls", "cakes"),
         opening="{name} runs a small bakery and has {n} {things}.",
         gains=("{name} bakes {n} more {things}.", "{name} makes {n} more {things}."),
-        losses=("{name} sells {n} {things}.", "Customers buy {n} {things}."),
+        losses=("{name} sells {n} {things}.", "{name} gives away {n} {things}."),
         groups="{name} bakes {k} trays of {n} {things}.",
-        question="How many {things} does {name} have now?",
+        question="How many {things} does {name} have {ending}?",
     ),
     Story(
         things=("books", "magazines", "comics", "folders", "notebooks"),
         opening="There are {n} {things} on the shelf in {name}'s room.",
-        gains=("{name} adds {n} more {things}.", "A friend adds {n} {things}."),
-        losses=("{name} takes away {n} {things}.", "A friend borrows {n} {things}."),
+        gains=("{name} adds {n} more {things}.", "A friend adds {n} more {things}."),
+        losses=("{name} takes away {n} {things}.", "A friend removes {n} {things}."),
         groups="{name} adds {k} piles of {n} {things}.",
-        question="How many {things} are on the shelf now?",
+        question="How many {things} does the shelf have {ending}?",
     ),
     Story(
         things=("apples", "pears", "mangoes", "lemons", "plums"),
-        opening="{name} is in the garden with {n} {things} in a basket.",
-        gains=("{name} picks {n} more {things}.", "A neighbour adds {n} {things}."),
-        losses=("{name} eats {n} {things}.", "{name} takes out {n} {things}."),
+        opening="{name} has {n} {things} in a basket in the garden.",
+        gains=("{name} picks {n} more {things}.", "{name} collects {n} more {things}."),
+        losses=("{name} eats {n} {things}.", "{name} drops {n} {things}."),
         groups="{name} adds {k} bags of {n} {things}.",
-        question="How many {things} are in the basket now?",
+        question="How many {things} does {name} have {ending}?",
     ),
 )
 
@@ -83,5 +83,6 @@ def _word_problem(rng: random.Random, steps: int) -> Problem:
             sentence, change, cost = rng.choice(story.gains), n, 1
         sentences.append(sentence.format(n=n, k=k, **cast))
         total, remaining = total + change, remaining - cost
-    text = " ".join([*sentences, story.question.format(**cast)])
+    ending = "left" if change < 0 else "in total"
+    text = " ".join([*sentences, story.question.format(ending=ending, **cast)])
     return Problem.from_text(text, str(total), str(steps))
