@@ -83,6 +83,8 @@ SAME = {
         ("3x - y + 1 = 0", "y = 3x + 1"),
         ("-2x + 4y - 6 = 0", "x - 2y + 3 = 0"),
         ("5 > x", "x < 5"),
+        ("0.5 < x < 2", r"\frac12 < x < 2"),
+        ("y = 0.5x", "2y = x"),
     ],
     "collections": [
         (r"x = 4 \text{ or } x = -1", "-1, 4"),
@@ -155,6 +157,7 @@ DIFFERENT = {
         (r"0.5\%", "0.5"),
         ("52_8", "52_9"),
         ("A5_{11}", "A5_{12}"),
+        ("52_8 + 1", "53"),
         ("4:30", "2:15"),
         ("4:30 am", "4:30 pm"),
     ],
@@ -172,6 +175,8 @@ DIFFERENT = {
         ("2x = 8", "8"),
         ("1", "x + y = 1"),
         ("1 < 2", "1 < 3"),
+        ("1.5 < 2", "1.5 < 3"),
+        ("0.5 < x < 2", "0.6 < x < 2"),
         ("x^2 = -1", "x^2 = -4"),
         (r"x \le 5", "x < 5"),
     ],
@@ -212,10 +217,14 @@ RESPONSES = [
     ("**Final Answer**\n\nThe total is **12**.", "12", True),
     ("Half of 24 is 12.\n#### 12", "12", True),
     ("Kwa hivyo, jibu ni shilingi 46.", "46", True),
+    ("The day is Monday.", r"\text{Monday}", True),
+    ("7 is prime", "11 is prime", False),
     ("The answer is not 12.", "12", False),
     ("I do not think the answer is 12.", "12", False),
     ("The answer is 11 or 12.", "12", False),
     ("We count the crates.\nThere are 14", "14", False),
+    ("Subtracting 9 gives\n\\[\n14", "14", False),
+    ("We count the crates.\n14", "14", True),
     ("We have 14 crates, and then", "14", False),
     ("", "", False),
 ]
@@ -223,7 +232,7 @@ RESPONSES = [
 
 @pytest.fixture(scope="module")
 def grader():
-    with Grader() as grader:
+    with Grader(cpu_seconds=0.7) as grader:
         yield grader
 
 
@@ -252,11 +261,10 @@ def test_past_the_limits_on_size_only_the_same_text_is_accepted(grader, answer):
     assert grader.grade([(boxed, "1"), (boxed, answer)]) == [Verdict(False), Verdict(True)]
 
 
-def test_known_faults_of_other_graders(shared):
+def test_known_faults_of_other_graders(grader, shared):
     lines = (shared / "cases/grading.jsonl").read_text().splitlines()
     rows = [json.loads(line) for line in lines]
-    with Grader(cpu_seconds=0.5) as grader:
-        verdicts = grader.grade((row["response"], row["answer"]) for row in rows)
+    verdicts = grader.grade((row["response"], row["answer"]) for row in rows)
     graded = {row["case"]: verdict.correct for row, verdict in zip(rows, verdicts, strict=True)}
     assert graded == {row["case"]: row["expected"] for row in rows}
 

@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, verify
 from sympy.core.relational import Relational
+from sympy.logic.boolalg import BooleanAtom
 from sympy.parsing import sympy_parser
 
 from thinktrim.grading.numbers import ROUNDED, read_number, rounds_to
@@ -50,6 +51,8 @@ def forbid_eval() -> None:
 def _parse(text: str) -> Any:
     if (number := read_number(text)) is not None:
         return sympy.Rational(number)
+    if re.search(r"\d_", text):  # math-verify would drop the base of a numeral
+        return None
     latex = f"${_keep_case(text)}$"
     found = parse(latex, [_LATEX], "no_fallback", "first_match", parsing_timeout=0)
     if not found or not isinstance(found[0], sympy.Basic | sympy.MatrixBase):
@@ -67,7 +70,7 @@ def _keep_case(text: str) -> str:
 
 
 def _is_relation(expression: Any) -> bool:
-    return isinstance(expression, Relational | sympy.And)
+    return isinstance(expression, Relational | sympy.And | BooleanAtom)
 
 
 def _is_value(*expressions: Any) -> bool:

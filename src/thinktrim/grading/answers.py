@@ -10,7 +10,7 @@ _BETWEEN_BOXES = re.compile(
 )
 _ANNOUNCEMENT = re.compile(r"####(?= *[-$\d][\d,.]*\s*$)|\b(?:answer|jibu)\**(?: is| ni|:)", re.I)
 _SENTENCE_END = re.compile(r"(?<=[a-z\d$)][.!]) +(?=[A-Z])")
-_DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\begin.+\\end", re.DOTALL)
+_DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?(?:\\\]|$)|\\begin.+\\end", re.DOTALL)
 _EITHER = re.compile(r"\([^()]*\baccept[^()]*\)\W*$", re.I)
 _UNBOXED_TAIL = 2_000  # characters searched for an answer that has no box
 
@@ -54,4 +54,4 @@ def _closing_statement(reply: str) -> str:
     last = _SENTENCE_END.split(lines[-1])[-1]
     # Working that stops in mid-sentence was cut off; its last number is not an answer.
     finished = last == tail or last.rstrip("*").endswith((".", "!", "$", r"\]", r"\)"))
-    return last if finished or not re.search("[a-zA-Z=]", last) else ""
+    return last if finished or not re.search(r"[a-zA-Z=\\]", last) else ""

@@ -103,7 +103,7 @@ def _values_to_compare(answer: str, gold: str) -> tuple[str, str]:
     """Drop "x =" and shown working, unless an equation is itself the answer."""
     (name, value), (gold_name, gold_value) = assignment(answer), assignment(gold)
     if name and gold_name:
-        same_name = name == gold_name or name.split("(")[0] == gold_name.removesuffix("(x)") != ""
+        same_name = name.removesuffix("(x)") == gold_name.removesuffix("(x)")
         return (value, gold_value) if same_name else (answer, gold)
     if not _RELATION.search(answer):
         return _before_approximation(answer), _before_approximation(gold_value)

@@ -47,7 +47,10 @@ def predicate(text: str) -> str:
     subject, *claims = _COPULA.split(text)
     if len(claims) != 1 or {"or", "au", *HEDGES}.intersection(WORD.findall(subject)):
         return _without_opener(text)
-    return claims[0] if re.match(rf"(?:{_WORD})?(?!\\text).|{_WORD}$", claims[0]) else text
+    names_a_value = re.match(rf"(?:{_WORD})?(?!\\text)[^)]", claims[0])
+    # "The day is Monday" gives Monday, but "7 is prime" does not give "prime".
+    names_a_word = WORD.fullmatch(claims[0]) and not WORD.sub("", subject)
+    return claims[0] if names_a_value or names_a_word else text
 
 
 def _without_opener(text: str) -> str:

@@ -54,7 +54,4 @@ QUALIFIERS = HEDGES.union(_MODIFIERS.split())  # beside a value, these are never
 
 CONJUNCTIONS = ("and", "or", "na", "au")
 COPULAS = ("is", "are", "was", "be", "equals", "ni")
-YES_NO = {
-    **dict.fromkeys(["yes", "true", "ndiyo", "ndio"], True),
-    **dict.fromkeys(["no", "false", "hapana"], False),
-}
+YES_NO = {"yes": True, "ndiyo": True, "ndio": True, "no": False, "hapana": False}
