@@ -1,0 +1,72 @@
+"""Settings of DPO."""
+
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from thinktrim.configs.data import DataConfig
+from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
+from thinktrim.configs.options import Config, UserError, option
+
+CLEARLY_LONGER = 1.2  # a right solution is rejected only at this many times the chosen one's length
+LEAST_PROGRESS = 0.02  # an epoch helps if it saves this share of the best checkpoint's tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Config):
+    """What decides the weights, besides the model, the pairs and the seed."""
+
+    lora_rank: int = option(8, "the adapter's rank", within=(1, 512))
+    lora_alpha: int = option(16, "the adapter is scaled by this over its rank", within=(1, inf))
+    lora_dropout: float = option(0.05, "dropout on the adapter's input", within=(0, 0.9))
+    lora_targets: tuple[str, ...] = option(
+        ("q_proj", "k_proj", "v_proj", "o_proj"), "the layers to adapt"
+    )
+    learning_rate: float = option(1e-5, "it falls linearly to 0 over --epochs", within=(0, 1))
+    pairs_per_step: int = option(8, "pairs in an update, over all processes", within=(1, inf))
+    epochs: int = option(20, "the most passes over the pairs", within=(1, inf))
+    beta: float = option(0.1, "how firmly the model is held to its start", within=(1e-6, 100))
+    likelihood_weight: float = option(
+        1.0, "the weight of the chosen text's likelihood; 0 is plain DPO", within=(0, 1000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
+    """Train an adapter that thinks less, and keep it only if its accuracy holds."""
+
+    model: str | None = option(
+        None, "a hub name or a folder; the sweep's when not given", aliases=["--model-path"]
+    )
+    adapter: Path | None = option(None, "not supported: training starts from the plain model")
+    gpu_memory_utilization: float = option(
+        0.3, "vLLM's share of GPU memory, beside the trainer", within=(0.01, 1)
+    )
+    data: str | None = option(None, "a table with a row a solution, in place of a sweep")
+    samples: int = option(1, "solutions for each held-out problem", within=(1, inf))
+
+    sweep: Path | None = option(None, "the sweep to make pairs from; the latest when not given")
+    solution_column: str | None = option(None, "the column of --data that holds the solutions")
+    out: Path = option(Path("qwen-1.5B-dpo-lora"), "where the adapter and its checkpoints go")
+    max_length: int | None = option(
+        None, "leave out solutions past this many tokens, prompt included", within=(2, inf)
+    )
+    accumulation: int = option(1, "split each update in parts, to save memory", within=(1, inf))
+    save_every: int = option(50, "updates between saves, besides each epoch's", within=(1, inf))
+
+    max_accuracy_loss: float = option(0.02, "the accuracy that may be given up", within=(0, 1))
+    patience: int = option(3, "stop after this many epochs that do not help", within=(1, inf))
+    validation_problems: int = option(
+        500, "the most problems to judge an epoch on", within=(1, inf)
+    )
+    budget: int | None = option(
+        None, "the most thinking tokens when judging; the sweep's largest", within=(0, inf)
+    )
+    test: bool = option(True, "score the model and the chosen adapter on the test problems")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sweep and self.data:
+            raise UserError("--sweep and --data both name solutions to learn from; give only one.")
+        if self.adapter:
+            raise UserError("DPO cannot start from --adapter; merge it into the model first.")
