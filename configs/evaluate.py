@@ -3,18 +3,64 @@
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from thinktrim.configs.data import DataConfig
+from thinktrim.configs.distill import DISTILL_MODEL
+from thinktrim.configs.languages import check_language
 from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
-from thinktrim.configs.options import option
+from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BUDGETS
+
+HUB_SETS = {"afrimgsm": "masakhane/afrimgsm:{code}/test", "polymath": "Qwen/PolyMath:{short_code}"}
+LEVEL_WEIGHTS = {
+    "weighted_accuracy": {"low": 1, "medium": 2, "high": 3, "top": 4},
+    "benchmark_weighted_accuracy": {"low": 1, "medium": 2, "high": 4, "top": 8},
+}
+
+# What a setting is when it is not given: for a file of problems, and for each benchmark.
+FOR_A_FILE = {"temperature": Sampling.temperature, "samples": 1, "budget": max(BUDGETS)}
+FOR_BENCHMARKS = {"model": DISTILL_MODEL, "language": "swa", "temperature": 1.0, "budget": 2048}
+DEFAULTS: dict[str | None, dict[str, Any]] = {
+    None: FOR_A_FILE | {"out": Path("outputs/evaluation")},
+    "afrimgsm": FOR_BENCHMARKS | {"samples": 12},
+    "polymath": FOR_BENCHMARKS | {"samples": 1},
+}
+
+
+def _varying(setting: str, help: str, **how: Any) -> Any:
+    shown = [f"{d[setting]} on {name or 'a file'}" for name, d in DEFAULTS.items() if setting in d]
+    return option(None, f"{help} (default: {', '.join(shown)})", **how)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(DrawConfig, Sampling, DataConfig, ModelConfig):
-    """Score a model or an adapter on a file of problems."""
+    """Score a model or an adapter, on a benchmark or a file of problems."""
 
-    budget: int = option(max(BUDGETS), "the most thinking tokens", within=(0, inf))
+    benchmark: Literal["afrimgsm", "polymath"] | None = option(
+        None, "downloaded when first needed, unless --data names a copy", positional=True
+    )
+    model: str | None = _varying("model", "a hub name or a folder", aliases=["--model-path"])
+    language: str | None = _varying("language", "ask for reasoning in it, and force no answer")
+    temperature: float = _varying("temperature", "0 is greedy", within=(0, 2))
+    samples: int = _varying("samples", "solutions for each problem", within=(1, inf))
+    budget: int = _varying(
+        "budget",
+        "the most thinking tokens; with a language, the most tokens in all",
+        aliases=["--max-new-tokens"],
+        within=(0, inf),
+    )
+    max_model_len: int = option(8192, "with a language, the longest sequence", within=(1, inf))
     split: Literal["all", "train", "validation", "test"] = option("all", "the problems to use")
-    out: Path = option(Path("outputs/evaluation"), "where solutions and scores go")
+    out: Path = _varying("out", "where solutions go; a benchmark picks a folder in outputs/")
+    scores: Path | None = option(None, "the JSON of scores (default: _scores.json in --out)")
+
+    def __post_init__(self) -> None:
+        for name, default in DEFAULTS[self.benchmark].items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        super().__post_init__()
+        if self.language is not None:
+            check_language(self.language)
+            if not self.budget:
+                raise UserError("--max-new-tokens is 0; it must be at least 1.")
