@@ -17,6 +17,11 @@ from thinktrim.grading.numbers import ROUNDED, read_number, rounds_to
 _LATEX = LatexExtractionConfig(
     normalization_config=LatexNormalizationConfig(malformed_operators=True, boxed="none")
 )
+# math-verify reads 2(3) as the mixed number 5, and the 50 of \frac{1}{2}50 as 5 times 0.
+_IMPLIED_PRODUCT = re.compile(
+    r"(?:(?<![_\d])\d+|\))(?=\((?:[\d/{}]|\\frac)+\)|\\(?:binom|lfloor|lceil|gcd))"
+    r"|\}\{[^{}]*\}(?=\d)"
+)
 
 
 def equivalent(answer: str, gold: str) -> bool:
@@ -53,8 +58,8 @@ def _parse(text: str) -> Any:
         return sympy.Rational(number)
     if re.search(r"\d_", text):  # math-verify would drop the base of a numeral
         return None
-    latex = f"${_keep_case(text)}$"
-    found = parse(latex, [_LATEX], "no_fallback", "first_match", parsing_timeout=0)
+    latex = _IMPLIED_PRODUCT.sub(r"\g<0>\\cdot ", _keep_case(text))
+    found = parse(f"${latex}$", [_LATEX], "no_fallback", "first_match", parsing_timeout=0)
     if not found or not isinstance(found[0], sympy.Basic | sympy.MatrixBase):
         return None
     # Decimals are exact here; math-verify would round them to six places.

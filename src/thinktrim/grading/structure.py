@@ -45,7 +45,7 @@ def group(text: str) -> Group | None:
 def assignment(text: str) -> tuple[str, str]:
     """Split "x = 5" or "(a, b) = (1, 2)" into name and value. Other text has an empty name."""
     name, *values = split(text, r"=|\\in(?![a-z])|\\approx")
-    if not values or not name or not _NAME.fullmatch(name):
+    if not (name and values and all(values)) or not _NAME.fullmatch(name):
         return "", text
     if len(values) > 1 and any(len(split(value, _SEPARATOR)) > 1 for value in values):
         return "", text
