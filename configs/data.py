@@ -45,4 +45,6 @@ class DataConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class ProblemsConfig(DataConfig):
+    """Print a file of problems as it was understood."""
+
     data: str = option(help="a file, a folder of files, a hub name or `demo`", positional=True)

@@ -57,9 +57,14 @@ class FitConfig(TargetConfig):
     """Fit and calibrate the static and dynamic budget policies."""
 
     sweep: Path | None = option(
-        None, "a sweep's folder; the latest when not given", aliases=["--generated-dir"]
+        None,
+        "a sweep's folder; the latest when not given",
+        aliases=["--generated-dir"],
+        existing=True,
     )
-    curves: Path | None = option(None, "a Parquet file of labels made elsewhere, in its place")
+    curves: Path | None = option(
+        None, "a Parquet file of labels made elsewhere, in its place", existing=True
+    )
     out: Path = option(Path(), "the folder for regressor.pkl and predictions.parquet")
     overwrite: bool = option(False, "replace a regressor that was fitted with other settings")
     seed: int = option(0, "the seed of every random choice", within=(0, 2**31 - 1))

@@ -25,6 +25,8 @@ DATASET_FILES = {
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadConfig(Config):
+    """Fetch data sets into data/ and models into models/."""
+
     what: Literal["data", "models", "all"] = option("all", "what to fetch", positional=True)
     models: tuple[str, ...] = option(
         (L1_MODEL, R1_MODEL), "models, as owner/name", aliases=("--model",)

@@ -13,7 +13,7 @@ type StyleName = Literal["r1", "l1-exact", "l1-max", "qwen3", "plain"]
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(Config):
     model: str | None = option(None, "a hub name or a folder", aliases=["--model-path"])
-    adapter: Path | None = option(None, "a LoRA adapter to apply to the model")
+    adapter: Path | None = option(None, "a LoRA adapter to apply to the model", existing=True)
     style: StyleName | None = option(None, "the prompt style; read from the model when not given")
     engine: Literal["auto", "vllm", "transformers"] = option("auto", "auto takes vLLM on a GPU")
     batch_size: int = option(

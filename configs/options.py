@@ -16,11 +16,12 @@ def option(
     *,
     aliases: Sequence[str] = (),
     positional: bool = False,
+    existing: bool = False,
     within: tuple[float, float] = (-inf, inf),
 ) -> Any:
-    """A field with its help text, its other flag names and the closed range that it must lie in."""
+    """A field and its flag. An `existing` path must be there; a number must lie `within`."""
     metadata = {"help": help, "aliases": aliases, "positional": positional, "within": within}
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata=metadata | {"existing": existing})
 
 
 def flag(name: str) -> str:

@@ -21,4 +21,7 @@ class RunConfig(TargetConfig, DrawConfig, Sampling, BudgetConfig, DataConfig, Mo
     a few minutes: SmolLM2-360M-Instruct on generated word problems.
     """
 
-    out: Path = option(Path("runs/latest"), "where everything goes")
+    out: Path | None = option(None, "where everything goes; runs/MODEL-DATA when not given")
+    sweep: Path | None = option(
+        None, "reuse this sweep, made with the same settings", existing=True
+    )

@@ -21,7 +21,9 @@ class SolveConfig(DataConfig, ModelConfig):
     """
 
     type: PolicyName | None = option(None, "the policy; the recommended one when not given")
-    regressor: Path | None = option(None, "regressor.pkl or its folder; the latest when not given")
+    regressor: Path | None = option(
+        None, "regressor.pkl or its folder; the latest when not given", existing=True
+    )
     every: int | None = option(None, "tokens between decisions, as fitted", within=(1, inf))
     samples: int = option(1, "solutions for each problem", within=(1, inf))
     seed: int | None = option(None, "the seed; the sweep's when not given", within=(0, 2**31 - 1))

@@ -12,15 +12,17 @@ from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
+from thinktrim.configs.data import DEMO_DATA
 from thinktrim.configs.options import Config, flag
 from thinktrim.errors import UserError, first_line
+from thinktrim.hub import dataset_files, is_hub_name, model_folder
 
 # command: (its settings in thinktrim.configs, the module whose `main` takes them)
 COMMANDS = {
     "run": ("run:RunConfig", "run"),
     "sweep": ("sweep:SweepConfig", "sweep"),
     "sweep-aime": ("sweep:AimeSweepConfig", "sweep"),
-    "fit": ("fit:FitConfig", "regressor.train"),
+    "fit": ("fit:FitConfig", "regressor.fit"),
     "solve": ("solve:SolveConfig", "regressor.solve"),
     "dpo": ("dpo:DpoConfig", "fine_tuning_dpo.fine_tuning"),
     "distill": ("distill:DistillConfig", "rp_opsd.train"),
@@ -110,8 +112,25 @@ def _run(module: str, config: Config) -> None:
     log = logging.getLogger("thinktrim")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # on a GPU it would take the memory that vLLM needs
+    _check_paths(config)
     import_module(f"thinktrim.{module}").main(config)
+
+
+def _check_paths(config: Config) -> None:
+    """Refuses a mistyped path before the stage's libraries take their seconds to load."""
+    for setting in fields(config):
+        value = getattr(config, setting.name)
+        for name in value if isinstance(value, tuple) else [value] * (value is not None):
+            if (
+                setting.name in ("data", "transfer")
+                and name != DEMO_DATA
+                and not is_hub_name(str(name))
+            ):
+                dataset_files(str(name))
+            elif setting.name == "model" and not is_hub_name(name):
+                model_folder(name)
+            elif setting.metadata["existing"] and not name.exists():
+                raise UserError(f"There is no {name} for {flag(setting.name)}; check the path.")
 
 
 def _remedy(error: Exception) -> str | None:

@@ -1,8 +1,9 @@
 """Writes that a kill or a full disk cannot leave half done."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,3 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n")
+
+
+def digest(*contents: Buffer) -> str:
+    return hashlib.sha256(b"".join(map(bytes, contents))).hexdigest()[:16]

@@ -1,7 +1,8 @@
 """Run folders: each records its settings, admits one writer, and refuses other settings."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -33,8 +34,16 @@ class RunFolder:
         manifest = {name: value for name, value in vars(self).items() if name != "path"}
         write_json(self.path / MANIFEST, {"format": FORMAT} | manifest)
 
-    def add_seconds(self, seconds: float) -> None:
-        self.record(seconds=self.facts.get("seconds", 0) + seconds)
+    def add(self, **amounts: float) -> None:
+        """Keeps totals over every time that the run was resumed."""
+        self.record(**{name: self.facts.get(name, 0) + more for name, more in amounts.items()})
+
+    def record_parts(self, parts: Sequence[Path], **facts: Any) -> None:
+        relative = [os.path.relpath(part.resolve(), self.path.resolve()) for part in parts]
+        self.record(parts=relative, **facts)
+
+    def parts(self) -> list["RunFolder"]:
+        return [read_folder(self.path / part) for part in self.facts.get("parts", [])]
 
 
 def read_folder(path: Path, *stages: str) -> RunFolder:
@@ -52,14 +61,19 @@ def read_folder(path: Path, *stages: str) -> RunFolder:
         raise UserError(f"{path / MANIFEST} is damaged; restore it or use a new folder.") from error
     if stages and folder.stage not in stages:
         raise UserError(
-            f"{path} holds the results of `{folder.stage}`, not of `{stages[0]}`; use another folder."
+            f"{path} was made by `{folder.stage}`, not by `{stages[0]}`; use another folder."
         )
     return folder
 
 
 @contextmanager
 def write_folder(
-    path: Path, stage: str, settings: Mapping[str, Any], *, overwrite: bool = False
+    path: Path,
+    stage: str,
+    settings: Mapping[str, Any],
+    *,
+    overwrite: bool = False,
+    hint: str = "use the same settings to resume it",
 ) -> Iterator[RunFolder]:
     """Starts a run, or resumes the one that is there."""
     wanted = json.loads(json.dumps(settings, default=str))
@@ -80,7 +94,7 @@ def write_folder(
             if (before := folder.settings.get(name)) != (now := wanted.get(name)):
                 raise UserError(
                     f"{path} was made with {name.replace('_', ' ')} {before}, not {now};"
-                    " use the same settings to resume it, or another folder."
+                    f" {hint}, or use another folder."
                 )
         yield folder
     finally:

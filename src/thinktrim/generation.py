@@ -1,6 +1,5 @@
 """Generates what a run folder still lacks, grading and saving beside the engine as it goes."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
-from thinktrim.engines import Job, StopRule, run_jobs
+from thinktrim.engines import Job, Request, StopRule, run_jobs
+from thinktrim.files import digest
 from thinktrim.folders import RunFolder
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
@@ -59,7 +59,7 @@ def run_settings(
         "model_weights": model.identity.weights,
         "adapter_weights": model.identity.adapter_weights,
         "style": model.identity.style,
-        "data": f"{len(problems)} problems ({hashlib.sha256(content.encode()).hexdigest()[:12]})",
+        "data": f"{len(problems)} problems ({digest(content.encode())})",
         **asdict(sampling),
         "samples": draws.samples,
         "seed": draws.seed,
@@ -92,7 +92,7 @@ def generate(
     engine.use_rule(rule)
     folder.record(engine=engine.name, device=engine.device_name)
     bar = tqdm(
-        desc=folder.stage,
+        desc=folder.settings.get("type", folder.stage),
         initial=len(finished),
         total=len(finished) + len(tasks),
         unit=" solutions",
@@ -100,18 +100,18 @@ def generate(
         mininterval=1,
     )
     with bar, Recorder(shards, model) as recorder:
-        for outcome in run_jobs(engine, map(job, tasks), each_step=recorder.save_if_due):
+        for outcome in run_jobs(engine, map(job, tasks), recorder.after_step):
             recorder.add(outcome)
             bar.update()
     engine.use_rule(None)
 
 
 def _seed(*parts: object) -> int:
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+    return int(digest(repr(parts).encode())[:14], 16)
 
 
 class Recorder:
-    """Turns outcomes into shards on a thread of its own, and saves the rest however the run ends."""
+    """Turns outcomes into shards on its own thread, and saves the rest however the run ends."""
 
     def __init__(self, shards: Shards, model: Model) -> None:
         self.shards, self.prompter = shards, model.prompter
@@ -119,24 +119,25 @@ class Recorder:
         self.pending: list[Outcome] = []
         self.saving: Future[None] | None = None
         self.saved_at = self.counted_at = time.monotonic()
-        self.timeouts = 0
+        self.tokens = self.timeouts = 0
 
     def add(self, outcome: Outcome) -> None:
         for solution in outcome.solutions.values():
             solution.trunk.cache = solution.trunk.parent = None
         self.pending.append(outcome)
 
-    def save_if_due(self) -> None:
+    def after_step(self, finished: list[Request]) -> None:
+        self.tokens += sum(len(request.ids) for request in finished)
         if len(self.pending) >= SHARD_TASKS or time.monotonic() - self.saved_at > SHARD_SECONDS:
             self._hand_over()
 
     def _hand_over(self) -> None:
         if self.saving is not None:
             self.saving.result()  # a full disk stops the run here
-        outcomes, self.pending, self.saved_at = self.pending, [], time.monotonic()
-        self.saving = self.thread.submit(self._save, outcomes)
+        self.saving = self.thread.submit(self._save, self.pending, self.tokens)
+        self.pending, self.tokens, self.saved_at = [], 0, time.monotonic()
 
-    def _save(self, outcomes: list[Outcome]) -> None:
+    def _save(self, outcomes: list[Outcome], tokens: int) -> None:
         rollouts, states, answers = [], [], {}
         for outcome in outcomes:
             problem = outcome.task.problem
@@ -153,7 +154,7 @@ class Recorder:
         if outcomes:
             self.shards.write(rollouts, states)
         now = time.monotonic()
-        self.shards.folder.add_seconds(now - self.counted_at)
+        self.shards.folder.add(seconds=now - self.counted_at, tokens=tokens)
         self.counted_at = now
 
     def _describe(self, solution: Solution, skipped: int = 0) -> Row:

@@ -24,6 +24,10 @@ class Estimate:
     def differs_from_zero(self) -> bool:
         return self.low > 0 or self.high < 0
 
+    @property
+    def whiskers(self) -> list[list[float]]:
+        return [[max(0, self.value - self.low)], [max(0, self.high - self.value)]]
+
 
 def resampled_means(values: np.ndarray) -> np.ndarray:
     """A row a resample. The draws depend only on the count, which pairs up separate calls."""
@@ -33,6 +37,21 @@ def resampled_means(values: np.ndarray) -> np.ndarray:
 
 def mean(values: np.ndarray) -> Estimate:
     return Estimate.of(values.mean(), resampled_means(values))
+
+
+def accuracy(scores: np.ndarray) -> Estimate:
+    """With a right and a wrong problem added for the interval, or 0 of 10 would look certain."""
+    return _widened(scores, 0, 1)
+
+
+def difference(changes: np.ndarray) -> Estimate:
+    """A paired change in accuracy, with a gain and a loss added for the interval likewise."""
+    return _widened(changes, -1, 1)
+
+
+def _widened(values: np.ndarray, *extremes: float) -> Estimate:
+    found = Estimate.of(values.mean(), resampled_means(np.append(values, extremes)))
+    return Estimate(found.value, min(found.low, found.value), max(found.high, found.value))
 
 
 def by_problem(rollouts: pd.DataFrame) -> pd.DataFrame:
@@ -49,5 +68,5 @@ def describe(rollouts: pd.DataFrame) -> str:
     graded = scores["accuracy"].dropna().to_numpy()
     if not len(graded):
         return spent
-    accuracy = mean(graded)
-    return f"{spent}, {accuracy.value:.1%} right ({accuracy.low:.1%} to {accuracy.high:.1%})"
+    right = accuracy(graded)
+    return f"{spent}, {right.value:.1%} right ({right.low:.1%} to {right.high:.1%})"

@@ -47,7 +47,7 @@ PROBLEMS = "_problems.parquet"
 
 
 class Shards:
-    """A shard of states is written before its twin of rollouts, and counts only once that is there."""
+    """States are written before their twin shard of rollouts, and count only once it is there."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder

@@ -1,6 +1,5 @@
 """The sweep: each problem solved at each budget, with the states that a policy learns from."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +18,6 @@ from thinktrim.generation import Outcome, Stop, Task, generate, run_settings
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.thinking import Thinker
-
-log = logging.getLogger(__name__)
 
 
 def main(config: SweepConfig) -> None:
@@ -44,9 +41,11 @@ def sweep(config: SweepConfig, model: Model, problems: Sequence[Problem]) -> Non
     settings = run_settings(model, problems, thinker.sampling, config)
     settings |= {"budgets": budgets, "control": control, "every": config.every}
     job = partial(prompted if thinker.prompted else forced, thinker, budgets, config.every)
-    with write_folder(config.generated_dir, "sweep", settings) as folder:
-        with _states_folder(folder, config.hidden_dir):
-            generate(folder, model, problems, job)
+    with (
+        write_folder(config.generated_dir, "sweep", settings) as folder,
+        _states_folder(folder, config.hidden_dir),
+    ):
+        generate(folder, model, problems, job)
 
 
 def forced(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:

@@ -157,7 +157,7 @@ class Thinker:
         return Solution(kept + lead + asked.ids, thinking, total, ended, trunk)
 
     def fork(self, solution: Solution, cuts: Sequence[int]) -> Job[dict[int, Solution]]:
-        """What `solve` would have given with each of these budgets, for the price of the answers."""
+        """What `solve` would have given with each of these budgets, at the cost of the answers."""
         closing, trunk = self.model.prompter.markers.closing, solution.trunk
         last = solution.thinking_tokens - (trunk.budget == solution.thinking_tokens)
         leads = {cut: trunk.ids[:cut] + closing for cut in cuts if cut <= last}

@@ -31,8 +31,9 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def load_weights(config: ModelConfig, folder: Path, device: torch.device, attention: str) -> Any:
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, logging
 
+    logging.disable_progress_bar()
     return AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=best_dtype(device),

@@ -46,7 +46,7 @@ class Cutter:
         return self.issued
 
     def before_sampling(self, logits: torch.Tensor) -> torch.Tensor:
-        """Keeps the thinking from reopening. Returns the braces' logits, which samplers overwrite."""
+        """Bars reopening the thinking. Returns the braces' logits, which samplers overwrite."""
         if self.markers.open is not None:
             logits[:, self.markers.open].fill_(-torch.inf)
         return logits.index_select(1, self.braces)

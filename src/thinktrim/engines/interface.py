@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -38,6 +40,11 @@ class Request:
         self.ids.append(token)
         stopped = self.until is not None and self.until(self.ids)
         return stopped or token in ends or len(self.ids) >= self.max_tokens
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    """How many tokens two sequences begin with in common."""
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 class StopRule(Protocol):
@@ -76,9 +83,11 @@ type Job[Result] = Generator[list[Request], None, Result]
 
 
 def run_jobs[Result](
-    engine: Engine, jobs: Iterable[Job[Result]], each_step: Callable[[], None] = lambda: None
+    engine: Engine,
+    jobs: Iterable[Job[Result]],
+    after_step: Callable[[list[Request]], None] = lambda _: None,
 ) -> Iterator[Result]:
-    """Yields results as they come. A job starts as soon as there is room, so none holds up others."""
+    """Yields results as they come. A job starts once there is room, so none holds up the rest."""
     unstarted = iter(jobs)
     owners: dict[Request, Job[Result]] = {}
     awaited: dict[Job[Result], int] = {}
@@ -101,12 +110,12 @@ def run_jobs[Result](
             yield from advance(job)
         if not owners:
             return
-        for request in engine.step():
+        for request in (finished := engine.step()):
             job = owners.pop(request)
             awaited[job] -= 1
             if not awaited[job]:
                 yield from advance(job)
-        each_step()
+        after_step(finished)
 
 
 def together(jobs: Sequence[Job[Any]]) -> Job[list[Any]]:

@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass
 from inspect import signature
 from itertools import groupby
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import psutil
 import torch
 
 from thinktrim.engines.cutter import Cutter, cut_position
-from thinktrim.engines.interface import Request, StopRule
+from thinktrim.engines.interface import Request, StopRule, shared_length
 from thinktrim.engines.sampling import sample
 from thinktrim.engines.slots import Saved, SlotCache
 from thinktrim.errors import UserError
@@ -113,7 +112,7 @@ class TransformersEngine:
         arrivals = []
         for request in requests:
             known, saved = (request.parent and request.parent.cache) or self.opening or ([], [])
-            shared = len(commonprefix([known, request.prompt[:-1]]))  # type: ignore[type-var]
+            shared = shared_length(known, request.prompt[:-1])
             ticket = self.cutter.admit(cut_position(request, self.markers))
             arrivals.append((Row(request, ticket, list(request.prompt), shared), saved))
         arrivals.sort(key=lambda arrival: arrival[0].cached - len(arrival[0].tokens))

@@ -45,7 +45,7 @@ class VllmEngine:
         if not version("vllm").startswith(TESTED_VERSION):
             raise UserError(
                 f"vLLM {version('vllm')} is installed, but states can be read only from"
-                f" {TESTED_VERSION}x; pip install 'vllm=={TESTED_VERSION}*', or --engine transformers."
+                f" {TESTED_VERSION}x; install that, or use --engine transformers."
             )
         os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="1")
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")

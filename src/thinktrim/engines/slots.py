@@ -26,7 +26,7 @@ class SlotCache(DynamicCache):
         return like.new_zeros(2, self.slots, like.shape[1], self.columns, like.shape[3])
 
     def aim(self, first_slot: int, positions: torch.Tensor, width: int) -> None:
-        """The next forward pass writes `positions` of consecutive slots, and sees `width` columns."""
+        """The next pass writes `positions` of consecutive slots, and sees `width` columns."""
         self.rows = slice(first_slot, first_slot + len(positions))
         self.index = torch.arange(len(positions), device=positions.device)[:, None]
         self.positions, self.width = positions, width

@@ -1,0 +1,1 @@
+"""Self-contained pages that set runs side by side."""

@@ -1,0 +1,96 @@
+"""Sets the price of a token, from problems that the forecasts were not trained on."""
+
+from dataclasses import dataclass
+from math import ceil, log
+from statistics import NormalDist
+
+import numpy as np
+
+from thinktrim.configs.fit import CONFIDENCE, MAX_ACCURACY_LOSS, TargetConfig
+
+# A price is the accuracy worth giving up to save all the tokens of an average full solution.
+# Negative prices favour thinking, so the list leads smoothly from the full budget to the least.
+PRICES = np.concatenate([-np.geomspace(1, 0.003, 12), [0], np.geomspace(0.003, 10, 120)])
+DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    price: float | None  # None keeps the full budget
+    problems: int
+    loss: float
+    loss_bound: float
+    tokens: float
+    full_tokens: float
+    note: str | None = None
+
+    def __str__(self) -> str:
+        if self.price is None:
+            return f"keeps the full budget. {self.note}"
+        return (
+            f"{self.tokens:,.0f} of {self.full_tokens:,.0f} tokens, losing {self.loss * 100:.1f}"
+            f" points (at most {self.loss_bound * 100:.1f} with {CONFIDENCE:.0%} confidence), on"
+            f" {self.problems:,} problems that it had not seen. {self.note or ''}"
+        ).strip()
+
+
+def loss_bounds(losses: np.ndarray) -> np.ndarray:
+    """An upper confidence bound on the mean of each column of values that are at most 1.
+
+    This is Gaffke's bound: a Bayesian bootstrap with one more problem added, the worst possible.
+    It is Clopper and Pearson's for 0/1 values, and is not fooled by seeing no loss in a few.
+    """
+    rng = np.random.default_rng(0)
+    losses = np.vstack([losses, np.ones(losses.shape[1])]).astype(np.float32)
+    means = []
+    for _ in range(DRAWS // 500):
+        weights = rng.standard_exponential((500, len(losses)), dtype=np.float32)
+        means.append(weights @ losses / weights.sum(1, keepdims=True))
+    return np.quantile(np.concatenate(means), CONFIDENCE, axis=0)
+
+
+def calibrate(
+    losses: np.ndarray, tokens: np.ndarray, full_tokens: np.ndarray, target: TargetConfig
+) -> Calibration:
+    """`losses` and `tokens` have a row a problem and a column for each of `PRICES`."""
+    allowed = target.max_accuracy_loss or MAX_ACCURACY_LOSS
+    count = len(losses)
+    fewest = ceil(log(1 - CONFIDENCE) / log(1 - allowed))
+    if not count:
+        return full_budget(0, 0, _too_few(count, fewest, allowed))
+    loss, bound, spent = losses.mean(0), loss_bounds(losses), tokens.mean(0)
+    full = float(full_tokens.mean())
+
+    def at(index: np.intp, note: str | None = None) -> Calibration:
+        price, lost, at_most, used = (float(v[index]) for v in (PRICES, loss, bound, spent))
+        return Calibration(price, count, lost, at_most, used, full, note)
+
+    if target.mean_tokens is not None:
+        if full <= target.mean_tokens:
+            return full_budget(count, full, "The full budget already spends less than was asked.")
+        if (spent > target.mean_tokens).all():
+            return at(spent.argmin(), f"No price gets down to {target.mean_tokens:g} tokens.")
+        return at(np.argmax(spent <= target.mean_tokens))
+
+    # Stopping at the first price that fails keeps the confidence, however many are tried.
+    safe = np.logical_and.accumulate(bound <= allowed)
+    cheapest = np.where(safe, spent, np.inf).argmin()
+    if safe[cheapest] and spent[cheapest] < 0.995 * full:
+        return at(cheapest)
+    promising = np.flatnonzero((loss <= allowed / 2) & (spent < 0.95 * full))
+    if count >= fewest and not promising.size:
+        return full_budget(count, full, "Every way to save tokens loses too much accuracy.")
+    spread = losses[:, promising[0]].std() if promising.size else 0
+    noisy = ceil((NormalDist().inv_cdf(CONFIDENCE) * spread / (allowed / 2)) ** 2)
+    return full_budget(count, full, _too_few(count, max(2 * fewest + noisy, 2 * count), allowed))
+
+
+def full_budget(problems: int, tokens: float, note: str) -> Calibration:
+    return Calibration(None, problems, 0, 0, tokens, tokens, note)
+
+
+def _too_few(count: int, needed: int, allowed: float) -> str:
+    return (
+        f"{count:,} problems are too few to promise a loss of at most {allowed * 100:g} points;"
+        f" about {needed:,} are needed, not counting test problems."
+    )

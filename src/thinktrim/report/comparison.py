@@ -1,0 +1,144 @@
+"""Writes `summary.json` and `report.html` for runs set side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from thinktrim.configs.data import NAMED_LEVELS
+from thinktrim.files import write_json
+from thinktrim.folders import FORMAT, RunFolder
+from thinktrim.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.report.arms import Arm, Trial, arrange, gather
+from thinktrim.report.charts import COLOURS, GREY, chart
+from thinktrim.report.page import write_page
+from thinktrim.report.scores import Score, finding, named, score
+
+EXAMPLES = 40
+
+
+def write_report(paths: Sequence[Path], out: Path) -> str:
+    """Returns the finding."""
+    folders = gather(paths)
+    trials = arrange(folders)
+    scores = [[score(arm, trial) for arm in trial.arms] for trial in trials]
+    chosen = _recommended(trials[0])
+    sections = [_section(trial, each, chosen) for trial, each in zip(trials, scores, strict=True)]
+    summary = {
+        "format": FORMAT,
+        "finding": sections[0]["finding"],
+        "recommended": chosen and chosen.name,
+        "advice": _advice(scores[0], chosen),
+        "demonstration": any(folder.facts.get("demonstration") for folder in folders),
+        "notes": list(dict.fromkeys(_notes(folders))),
+        "data_sets": sections,
+    }
+    write_json(out / "summary.json", summary)
+    extras = [
+        {
+            "chart": chart(partial(_draw, each)),
+            "examples": _examples(trial),
+            "levels": _levels(each[0]),
+        }
+        for trial, each in zip(trials, scores, strict=True)
+    ]
+    write_page(out / "report.html", "comparison.html", **summary, extras=extras)
+    return " ".join([sections[0]["finding"], *summary["notes"]])  # type: ignore[misc]
+
+
+def _recommended(trial: Trial) -> Arm | None:
+    """Chosen on validation problems: the scores in the report play no part."""
+    candidates = [arm for arm in trial.arms if arm.recommended]
+    return min(candidates, key=lambda arm: arm.token_share or 0, default=None)
+
+
+def _advice(scores: list[Score], chosen: Arm | None) -> str:
+    if chosen is None:
+        return "none, since no method here was calibrated on validation problems."
+    if (chosen.token_share or 0) >= 1:
+        return "keep the full budget."
+    advice = f"use {named(chosen.name)}, which did best on validation problems."
+    against_fixed = next(each for each in scores if each.name == chosen.name).saving_against_fixed
+    if against_fixed and against_fixed.low <= 0:
+        advice += " On the test problems it was not measurably better than a fixed budget."
+    return advice
+
+
+def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str, Any]:
+    methods = [each for each in scores if each.kind == "method"]
+    first = [each for each in methods if chosen and each.name == chosen.name]
+    facts = trial.reference.facts
+    return {
+        "folder": str(trial.reference.path),
+        "model": Path(facts["model"]["name"]).name,
+        "hardware": f"{facts['engine']} on {facts['device']}",
+        "settings": trial.reference.settings,
+        "problems": len(trial.problems),
+        "transfer": trial.transfer,
+        "finding": finding(len(trial.problems), scores[0], next(iter(first + methods), None)),
+        "arms": [asdict(each) for each in scores],
+    }
+
+
+def _notes(folders: list[RunFolder]) -> Iterator[str]:
+    for fit in (folder for folder in folders if folder.stage == "fit"):
+        if note := fit.facts["calibration"][fit.facts["recommended"]]["note"]:
+            yield note
+
+
+def _levels(base: Score) -> list[str]:
+    def rank(level: str) -> tuple[int, int, str]:
+        return NAMED_LEVELS.index(level) if level in NAMED_LEVELS else -1, len(level), level
+
+    return sorted(base.by_difficulty, key=rank)[:12]
+
+
+def _examples(trial: Trial) -> list[dict[str, Any]]:
+    shown = [arm for arm in trial.arms if arm.kind in ("base", "method")]
+    firsts = {
+        arm.name: arm.rollouts.drop_duplicates("problem_id").set_index("problem_id")
+        for arm in shown
+    }
+
+    def solution(name: str, problem_id: str) -> dict[str, Any]:
+        row = firsts[name].loc[problem_id].to_dict()
+        cut = row["text"].rfind(FINAL_ANSWER) if row["ended"] != "finished" else -1
+        kept = row["text"] if cut < 0 else row["text"][:cut].removesuffix(f"\n{CLOSE}")
+        return row | {"arm": name, "kept": kept, "forced": row["text"][len(kept) :].strip()}
+
+    return [
+        {"problem": problem, "solutions": [solution(name, problem.id) for name in firsts]}
+        for problem in list(trial.problems.values())[:EXAMPLES]
+    ]
+
+
+def _draw(scores: list[Score], axes: Axes) -> None:
+    fixed = sorted((s for s in scores if s.kind in ("base", "fixed")), key=lambda s: s.tokens.value)
+    tokens = [each.tokens.value for each in fixed]
+    label = "Fixed budgets" if len(fixed) > 1 else fixed[0].name
+    axes.plot(tokens, [each.accuracy.value for each in fixed], "o-", color=GREY, label=label)
+    lows, highs = ([getattr(each.accuracy, end) for each in fixed] for end in ("low", "high"))
+    axes.fill_between(tokens, lows, highs, color=GREY, alpha=0.13, linewidth=0)
+    others = [each for each in scores if each not in fixed]
+    others.sort(key=lambda each: each.kind != "method")
+    for each, colour, marker in zip(others, cycle(COLOURS), cycle("sD^*Pv"), strict=False):
+        axes.errorbar(
+            each.tokens.value,
+            each.accuracy.value,
+            xerr=each.tokens.whiskers,
+            yerr=each.accuracy.whiskers,
+            fmt=marker,
+            markersize=8,
+            elinewidth=1,
+            color=colour,
+            label=each.name,
+        )
+    axes.set(xlabel="Mean tokens a problem", ylabel="Accuracy")
+    axes.set_xlim(left=0)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

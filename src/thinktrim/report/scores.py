@@ -1,0 +1,103 @@
+"""The numbers of a comparison, and the sentence that states its finding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinktrim.metrics import Estimate, accuracy, difference, mean, resampled_means
+from thinktrim.report.arms import Arm, Trial
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    kind: str
+    accuracy: Estimate
+    tokens: Estimate
+    accuracy_change: Estimate  # this and the next are against the full budget
+    saving: Estimate
+    saving_against_fixed: Estimate | None  # the best fixed budget of equal accuracy
+    training_seconds: float | None
+    regressor_passes: float
+    queries_to_pay_back: int | None
+    timeouts: int
+    by_difficulty: dict[str, dict[str, float]]
+
+
+def score(arm: Arm, trial: Trial) -> Score:
+    base = trial.arms[0].scores
+    fixed = [other for other in trial.arms if other.kind in ("base", "fixed")]
+    # The first row is the problems themselves, and the rest are resamples that all arms share.
+    values = np.stack([each.scores.to_numpy() for each in (arm, *fixed)], axis=1)
+    draws = np.concatenate([values.mean(0)[None], resampled_means(values)])
+    saving = 1 - draws[:, 0, 1] / draws[:, 1, 1]
+    against_fixed = None
+    if len(fixed) > 1 and arm not in fixed:
+        matched = np.array([tokens_to_reach(draw[0, 0], draw[1:]) for draw in draws])
+        against_fixed = _estimate(1 - draws[:, 0, 1] / matched)
+
+    facts, pay_back = trial.reference.facts, None
+    if arm.training_seconds and _estimate(saving).low > 0:
+        cost = arm.training_seconds * facts["tokens"] / facts["seconds"]
+        pay_back = round(cost / (base["tokens"] - arm.scores["tokens"]).mean())
+    levels = arm.scores.groupby(lambda problem: trial.problems[problem].difficulty)
+    return Score(
+        name=arm.name,
+        kind=arm.kind,
+        accuracy=accuracy(arm.scores["accuracy"].to_numpy()),
+        tokens=mean(arm.scores["tokens"].to_numpy()),
+        accuracy_change=difference((arm.scores["accuracy"] - base["accuracy"]).to_numpy()),
+        saving=_estimate(saving),
+        saving_against_fixed=against_fixed,
+        training_seconds=arm.training_seconds,
+        regressor_passes=float(arm.checks),
+        queries_to_pay_back=pay_back,
+        timeouts=int(arm.rollouts["timed_out"].sum()),
+        by_difficulty=levels.mean().assign(problems=levels.size()).to_dict("index"),
+    )
+
+
+def tokens_to_reach(wanted: float, fixed: np.ndarray) -> float:
+    """The fewest tokens at which fixed budgets, or a mix of two neighbours, are that accurate.
+
+    `fixed` has a row of accuracy and tokens for each budget. Past their best, it is their best.
+    """
+    right, tokens = fixed[fixed[:, 1].argsort()].T
+    reached = int(np.argmax(right >= min(wanted, right.max()) - 1e-12))
+    pair = slice(max(reached - 1, 0), reached + 1)
+    return float(np.interp(wanted, right[pair], tokens[pair]))
+
+
+def finding(problems: int, base: Score, chosen: Score | None) -> str:
+    """One sentence. A difference inside its interval is called no difference."""
+    start = f"On {problems:,} held-out problems,"
+    if chosen is None:
+        return f"{start} the model got {base.accuracy.value:.1%} right on {base.tokens.value:,.0f} tokens each."
+    change = chosen.accuracy_change
+    accuracy_words = "no measurable change in accuracy"
+    if change.differs_from_zero:
+        direction = "higher" if change.value > 0 else "lower"
+        accuracy_words = f"accuracy {abs(change.value) * 100:.1f} points {direction}"
+    sentence = (
+        f"{start} {named(chosen.name)} used {_token_words(chosen.saving)} the full budget"
+        f" ({chosen.tokens.value:,.0f} against {base.tokens.value:,.0f}), with {accuracy_words}"
+        f" ({chosen.accuracy.value:.1%} against {base.accuracy.value:.1%})"
+    )
+    if chosen.saving_against_fixed and chosen.saving.differs_from_zero:
+        against = _token_words(chosen.saving_against_fixed)
+        sentence += f", and {against} the best fixed budget of equal accuracy"
+    return sentence + "."
+
+
+def named(arm: str) -> str:
+    return arm if arm.startswith("DPO") else f"the {arm[0].lower()}{arm[1:]}"
+
+
+def _token_words(saving: Estimate) -> str:
+    if not saving.differs_from_zero:
+        return "no measurably fewer tokens than"
+    return f"{abs(saving.value):.0%} {'fewer' if saving.value > 0 else 'more'} tokens than"
+
+
+def _estimate(draws: np.ndarray) -> Estimate:
+    return Estimate.of(draws[0], draws[1:])

@@ -1,0 +1,85 @@
+"""The main job: sweep, fit, solve held-out problems and report, on one loaded model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from thinktrim import latest
+from thinktrim.configs.data import DEMO_DATA
+from thinktrim.configs.fit import FitConfig
+from thinktrim.configs.hub import DEMO_MODEL, L1_MODEL, MATH_DATASET
+from thinktrim.configs.run import DEMONSTRATION, RunConfig
+from thinktrim.configs.solve import PolicyName, SolveConfig
+from thinktrim.configs.sweep import SweepConfig
+from thinktrim.engines import has_gpu
+from thinktrim.errors import UserError
+from thinktrim.folders import write_folder
+from thinktrim.model import Model
+from thinktrim.problems import Problem, load_problems
+from thinktrim.regressor.fit import fit
+from thinktrim.regressor.solve import solve
+from thinktrim.regressor.storage import FILE
+from thinktrim.report.comparison import write_report
+from thinktrim.sweep import sweep
+
+log = logging.getLogger(__name__)
+
+
+def main(config: RunConfig) -> None:
+    config = _with_defaults(config)
+    assert config.model and config.data
+    out = config.out or Path(
+        "runs", f"{Path(config.model).resolve().name}-{Path(config.data).stem}"
+    )
+    problems = load_problems(config)
+    tests = [problem for problem in problems if problem.split == "test"]
+    if not tests or sum(problem.split == "train" for problem in problems) < 2:
+        raise UserError(f"{len(problems)} problems are too few to both fit and test; use more.")
+    demonstration = config.data == DEMO_DATA
+    if demonstration:
+        log.info("This is a demonstration on generated problems; --model and --data take your own.")
+
+    with Model(config) as model, write_folder(out, "run", {}) as folder:
+        swept = config.sweep or out / "sweep"
+        sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
+        log.info("Fitting the policies.")
+        regressor = fit(config.to(FitConfig, sweep=swept, out=out / "regressor"))
+        kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
+        parts = [swept, out / "regressor", *_solve(config, model, tests, kinds, out, out)]
+        folder.record_parts(parts, demonstration=demonstration)
+
+    latest.remember("sweep", swept)
+    latest.remember("regressor", out / "regressor")
+    print(write_report([out], out))
+    print(out / "report.html")
+
+
+def _solve(
+    config: RunConfig,
+    model: Model,
+    problems: Sequence[Problem],
+    kinds: list[PolicyName],
+    run: Path,
+    into: Path,
+) -> list[Path]:
+    folders = [into / f"{kind}_regressor_results" for kind in kinds]
+    for kind, out in zip(kinds, folders, strict=True):
+        settings = config.to(SolveConfig, type=kind, regressor=run / "regressor" / FILE, out=out)
+        solve(settings, model, problems)
+    return folders
+
+
+def _with_defaults(config: RunConfig) -> RunConfig:
+    if config.model and config.data:
+        return config
+    if has_gpu():
+        return replace(config, model=config.model or L1_MODEL, data=config.data or MATH_DATASET)
+    if not config.model and not config.data:
+        untouched = {
+            k: v for k, v in DEMONSTRATION.items() if getattr(config, k) == getattr(RunConfig, k)
+        }
+        if config.mean_tokens is not None:
+            untouched.pop("max_accuracy_loss")
+        config = replace(config, **untouched)  # type: ignore[arg-type]
+    return replace(config, model=config.model or DEMO_MODEL, data=config.data or DEMO_DATA)
