@@ -47,9 +47,12 @@ class Chain:
 
 
 def distinct_chains(rng: random.Random, count: int) -> list[Chain]:
+    """As in real sets, most problems are easy and a few are hard."""
     chains: dict[Chain, None] = {}
     while len(chains) < count:
-        chains[Chain.draw(rng)] = None
+        chain = Chain.draw(rng)
+        if rng.random() < len(chain.steps) ** -1.5:
+            chains[chain] = None
     return list(chains)
 
 

@@ -30,13 +30,19 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def load_weights(config: ModelConfig, folder: Path, device: torch.device, attention: str) -> Any:
+def load_weights(
+    config: ModelConfig,
+    folder: Path,
+    device: torch.device,
+    attention: str,
+    dtype: torch.dtype | None = None,
+) -> Any:
     from transformers import AutoModelForCausalLM, logging
 
     logging.disable_progress_bar()
     return AutoModelForCausalLM.from_pretrained(
         folder,
-        dtype=best_dtype(device),
+        dtype=dtype or best_dtype(device),
         device_map={"": device},
         attn_implementation=attention,
         trust_remote_code=config.trust_remote_code,

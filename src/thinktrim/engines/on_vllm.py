@@ -6,7 +6,6 @@ the sampling step copies out states and closes thinking, so neither needs a pass
 
 import gc
 import os
-import time
 from collections.abc import Callable
 from importlib.metadata import version
 from itertools import count
@@ -18,7 +17,7 @@ import torch
 
 from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.cutter import UNCUT, Cutter, cut_position, to_device
-from thinktrim.engines.interface import Request, StopRule
+from thinktrim.engines.interface import Request, StopRule, shared_length
 from thinktrim.errors import UserError, first_line
 from thinktrim.prompts import Markers
 from thinktrim.weights import adapter_rank, best_device, describe
@@ -92,7 +91,7 @@ class VllmEngine:
 
     def submit(self, request: Request) -> None:
         from vllm import SamplingParams
-        from vllm.v1.engine import EngineCoreRequest
+        from vllm.v1.request import Request as InnerRequest
 
         name = str(next(self.numbers))
         self.running[name] = request
@@ -106,19 +105,16 @@ class VllmEngine:
             detokenize=False,
             extra_args={"tap": (cut_position(request, self.markers), request.states_every or 0)},
         )
-        self.core.add_request(
-            EngineCoreRequest(
-                request_id=name,
-                prompt_token_ids=request.prompt,
-                mm_features=None,
-                sampling_params=sampling,
-                pooling_params=None,
-                arrival_time=time.time(),
-                lora_request=self.lora,
-                cache_salt=None,
-                data_parallel_rank=None,
-            )
-        )
+        inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
+        core = self.core.engine_core
+        if (parent := request.parent) and parent.cache:
+            # Hashing a long trunk again for each of its forks would cost more than their answers.
+            shared = shared_length(parent.prompt + parent.ids, request.prompt)
+            inner.block_hashes += parent.cache[: shared // core.scheduler.hash_block_size]
+        inner._block_hasher = core.request_block_hasher
+        inner.update_block_hashes()
+        request.cache = inner.block_hashes if request.forkable else None
+        core.add_request(inner)
 
     def step(self) -> list[Request]:
         running, ends = self.running, self.markers.ends

@@ -72,7 +72,8 @@ def finding(problems: int, base: Score, chosen: Score | None) -> str:
     """One sentence. A difference inside its interval is called no difference."""
     start = f"On {problems:,} held-out problems,"
     if chosen is None:
-        return f"{start} the model got {base.accuracy.value:.1%} right on {base.tokens.value:,.0f} tokens each."
+        spent = f"{base.tokens.value:,.0f} tokens each"
+        return f"{start} the model got {base.accuracy.value:.1%} right, on {spent}."
     change = chosen.accuracy_change
     accuracy_words = "no measurable change in accuracy"
     if change.differs_from_zero:
