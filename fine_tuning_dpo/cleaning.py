@@ -1,0 +1,68 @@
+"""Takes out of a solution what the model should not be taught to write."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from thinktrim.grading.boxes import BOX, read_box
+from thinktrim.prompts import CLOSE, OPEN
+
+CHINESE = re.compile(r"[\u3400-\u9fff]")
+CONTROL = r"<[|｜][^\s<>]{1,40}[|｜]>"  # how chat templates spell special tokens
+SENTENCE_END = re.compile(r"(?<=[.!?。])(?=\s)|(?<=\n)")
+ANY_BUDGET = re.compile(r"\d[ -]tokens?\b", re.IGNORECASE)
+ASKED_BUDGET = re.compile(r"\bthink\w* for \D{0,20}[\d,]{1,9} tokens", re.IGNORECASE)
+AFTER_ANSWER = re.compile(r"[^\n]*?(\.(?=\s)|(?=\n))(\s*(\\\]|\$\$))?")  # to its sentence's end
+RESTATING_CHARACTERS = 120  # with more than this between two boxes, there may be reasoning
+
+
+class Cleaner:
+    def __init__(self, special_tokens: Iterable[str]) -> None:
+        spelt = map(re.escape, sorted({*special_tokens, OPEN} - {CLOSE}, key=len, reverse=True))
+        self.debris = re.compile("|".join([rf"\A\s*{OPEN}\n?", *spelt, CONTROL]))
+        self.mended: Counter[str] = Counter()
+
+    def __call__(self, text: str, problem: str) -> str:
+        steps = {
+            "special tokens": self._without_debris,
+            "named a budget": lambda text: _without_budgets(text, problem),
+            "repeated final answer": _answering_once,
+        }
+        for reason, step in steps.items():
+            if (cleaned := step(text)) != text:
+                self.mended[reason] += 1
+            text = cleaned
+        return text.rstrip()
+
+    def _without_debris(self, text: str) -> str:
+        thinking, close, reply = self.debris.sub("", text).partition(CLOSE)
+        return thinking + close + reply.replace(CLOSE, "")
+
+
+def drifts_into_chinese(text: str, problem: str) -> bool:
+    return bool(CHINESE.search(text)) and not CHINESE.search(problem)
+
+
+def _without_budgets(text: str, problem: str) -> str:
+    """Where the problem itself counts tokens, only talk of thinking for so many is a budget."""
+    budget = ASKED_BUDGET if "token" in problem.lower() else ANY_BUDGET
+    if not budget.search(text):
+        return text
+    kept = (s for s in SENTENCE_END.split(text) if CLOSE in s or not budget.search(s))
+    return "".join(kept).lstrip(" ")
+
+
+def _answering_once(text: str) -> str:
+    """Ends the reply at the first of the like boxes that close it. The thinking is left alone."""
+    starts = list(BOX.finditer(text, text.find(CLOSE) + 1))
+    end, final = len(text), None
+    stop = len(text)
+    for start in reversed(starts):
+        content, after = read_box(text[start.end() : stop])
+        if final is not None:
+            sentence = len(after) <= RESTATING_CHARACTERS and AFTER_ANSWER.match(after)
+            if content != final or not sentence:
+                break
+            end = stop - len(after) + sentence.end()
+        final, stop = content or None, start.start()
+    return text[:end]

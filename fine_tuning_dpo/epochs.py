@@ -1,0 +1,105 @@
+"""Follows training: saves it, judges each epoch by generating, and stops when more will not help."""
+
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState
+
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.fine_tuning_dpo.checkpoints import (
+    is_adapter,
+    last_whole_checkpoint,
+    reference_scores,
+)
+from thinktrim.fine_tuning_dpo.choice import Result, epochs_without_progress
+from thinktrim.fine_tuning_dpo.pupil import Pupil
+from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
+from thinktrim.problems import Problem
+
+log = logging.getLogger(__name__)
+
+
+def epoch_folder(out: Path, epoch: int) -> Path:
+    """An epoch's adapter, and its solutions to the validation problems. Epoch 0 has no adapter."""
+    return out / "epochs" / str(epoch)
+
+
+class Epochs(TrainerCallback):
+    def __init__(
+        self,
+        config: DpoConfig,
+        trainer: PackedTrainer,
+        pupil: Pupil,
+        problems: Sequence[Problem],
+        on_progress: Callable[[], None],
+    ) -> None:
+        self.config, self.trainer, self.pupil = config, trainer, pupil
+        self.problems, self.on_progress = problems, on_progress
+        self.base = pupil.score(None, problems, epoch_folder(config.out, 0) / "validation")
+        self.results: dict[int, Result] = {}
+
+    def run(self) -> dict[int, Result]:
+        """Trains what is left to train, and returns each epoch's result on the validation problems."""
+        for epoch in range(1, self.config.epochs + 1):
+            if is_adapter(epoch_folder(self.config.out, epoch)):
+                self._judge(epoch)
+        if not self._finished():
+            saves = Path(self.trainer.args.output_dir)
+            self.trainer.use_reference(reference_scores(self.trainer, saves / "reference.parquet"))
+            self.trainer.add_callback(self)
+            self.trainer.train(resume_from_checkpoint=last_whole_checkpoint(saves))
+        return dict(sorted(self.results.items()))
+
+    def on_train_begin(self, _args: Any, state: TrainerState, _control: Any, **_: Any) -> None:
+        self.bar = tqdm(
+            desc="dpo",
+            initial=state.global_step,
+            total=state.max_steps,
+            unit=" steps",
+            mininterval=1,
+            disable=not state.is_world_process_zero,
+        )
+
+    def on_step_end(
+        self, _args: Any, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self.bar.update()
+        ended = _ended_epoch(state)
+        control.should_save = bool(ended) or state.global_step % self.config.save_every == 0
+        control.should_log = bool(ended)
+        # Before the save, so that a run never resumes past an epoch whose adapter is missing.
+        folder = epoch_folder(self.config.out, ended)
+        if ended and state.is_world_process_zero and not is_adapter(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            self.trainer.save_adapter(folder)
+
+    def on_save(self, _args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.on_progress()
+        if epoch := _ended_epoch(state):
+            processes().wait_for_everyone()
+            self._judge(epoch)
+            control.should_training_stop = self._finished()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+    def _judge(self, epoch: int) -> None:
+        folder = epoch_folder(self.config.out, epoch)
+        scores = self.pupil.score(folder, self.problems, folder / "validation")
+        self.results[epoch] = Result.of(scores, self.base)
+        log.info("Epoch %d: %s.", epoch, self.results[epoch])
+        self.on_progress()
+
+    def _finished(self) -> bool:
+        idle = epochs_without_progress(self.results, self.config.max_accuracy_loss)
+        return idle >= self.config.patience or self.config.epochs in self.results
+
+
+def _ended_epoch(state: TrainerState) -> int:
+    """The epoch that this step was the last of, or 0."""
+    epoch, steps = divmod(state.global_step, state.max_steps // state.num_train_epochs)
+    return 0 if steps else epoch

@@ -1,0 +1,67 @@
+"""All that a run learns from and is judged on, checked before any weights are loaded."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.model import Sampling
+from thinktrim.errors import UserError
+from thinktrim.fine_tuning_dpo.pairs import Pair, Pairing
+from thinktrim.fine_tuning_dpo.solutions import from_sweep, from_table
+from thinktrim.folders import RunFolder
+from thinktrim.model import Model
+from thinktrim.problems import Problem
+from thinktrim.problems.sampling import sample
+from thinktrim.thinking import Thinker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    pairs: list[Pair]
+    validation: list[Problem]
+    test: list[Problem]
+    counts: dict[str, dict[str, int]]
+    labelling_seconds: float | None  # unknown for solutions made elsewhere
+
+    def describe_pairs(self) -> str:
+        digest = hashlib.sha256()
+        for pair in self.pairs:
+            digest.update(repr(pair).encode())
+        return f"{len(self.pairs)} ({digest.hexdigest()[:12]})"
+
+
+def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
+    source = config.sweep or config.data
+    attempts = from_sweep(sweep) if sweep else from_table(config)
+    problems = sample(list(attempts), config.limit)
+    pairing = Pairing(model.prompter, min(model.context, config.max_length or model.context))
+    pairs = pairing.pairs({problem: attempts[problem] for problem in problems})
+    reasons = [
+        f"{kind}: {', '.join(f'{reason} {count:,}' for reason, count in counts.items())}"
+        for kind, counts in pairing.counts().items()
+        if counts
+    ]
+    if not pairs:
+        raise UserError(
+            f"{source} gives no pairs ({'; '.join(reasons)}); a training problem needs a right"
+            " solution and a wrong or longer one, so sweep more problems, or with --samples 4."
+        )
+
+    validation, test = (
+        [problem for problem in problems if problem.split == split and problem.answer]
+        for split in ("validation", "test")
+    )
+    if not validation:
+        raise UserError(
+            f"{source} has no validation problem with an answer, so no checkpoint could be judged;"
+            " use more problems: one in ten is held out for that."
+        )
+    validation, test = sample(validation, config.validation_problems), test if config.test else []
+    Thinker(model, config.to(Sampling)).reserve(validation + test, config.budget or 0)
+    log.info("\n  ".join([f"{len(pairs):,} pairs from {len(problems):,} problems", *reasons]))
+    return Lesson(
+        pairs, validation, test, pairing.counts(), sweep.facts.get("seconds") if sweep else None
+    )

@@ -1,0 +1,78 @@
+"""The model in training, as one that can be scored with any of its saved adapters."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from copy import copy, deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from accelerate.utils import DistributedType, gather_object
+from peft import get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
+
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.engines import uses_vllm
+from thinktrim.engines.on_transformers import TransformersEngine
+from thinktrim.engines.on_vllm import VllmEngine
+from thinktrim.evaluate import evaluate
+from thinktrim.fine_tuning_dpo.trainer import processes
+from thinktrim.metrics import by_problem
+from thinktrim.model import Model, fingerprint
+from thinktrim.problems import Problem
+
+
+class Pupil:
+    """One engine serves the whole run: vLLM beside the trainer, or else the trainer's own network."""
+
+    def __init__(self, config: DpoConfig, model: Model, network: Any) -> None:
+        self.config, self.model, self.network = config, model, network
+        # vLLM would take the trainers' process group for its own.
+        alone = processes().distributed_type == DistributedType.NO
+        self.on_vllm = alone and uses_vllm(config)
+        self.vllm: VllmEngine | None = None
+
+    def score(self, adapter: Path | None, problems: Sequence[Problem], out: Path) -> pd.DataFrame:
+        """Each problem's accuracy and tokens. Processes share the work, and all get the result."""
+        rank, count = processes().process_index, processes().num_processes
+        scores = []
+        if share := problems[rank::count]:
+            out = out / f"{rank + 1}-of-{count}" if count > 1 else out
+            with self._wearing(adapter) as model:
+                scores.append(
+                    by_problem(evaluate(self.config.to(EvaluateConfig, out=out), model, share))
+                )
+        return pd.concat(gather_object(scores)).sort_index()
+
+    @contextmanager
+    def _wearing(self, adapter: Path | None) -> Iterator[Model]:
+        model = copy(self.model)
+        model.identity = replace(
+            model.identity,
+            adapter=adapter and str(adapter.resolve()),
+            adapter_weights=adapter and fingerprint(adapter),
+        )
+        markers = model.prompter.markers
+        if self.on_vllm:
+            if self.vllm is None:
+                length = min(model.context, model._longest)
+                self.vllm = VllmEngine(
+                    self.config, model.folder, markers, length, lora_rank=self.config.lora_rank
+                )
+            self.vllm.use_adapter(adapter and adapter.resolve())
+            model._engine = self.vllm
+            yield model
+            return
+
+        live = deepcopy(get_peft_model_state_dict(self.network, save_embedding_layers=False))
+        if adapter:
+            set_peft_model_state_dict(self.network, load_peft_weights(str(adapter), "cpu"))
+        model._engine = TransformersEngine(self.network.eval(), markers, self.config.batch_size)
+        with nullcontext() if adapter else self.network.disable_adapter():
+            yield model
+        set_peft_model_state_dict(self.network, live)
+
+    def close(self) -> None:
+        if self.vllm is not None:
+            self.vllm.close()

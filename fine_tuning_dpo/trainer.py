@@ -1,0 +1,211 @@
+"""TRL's trainer, which owns the loss and the loop, given less work to do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from accelerate import PartialState
+from datasets import Dataset
+from peft import LoraConfig
+from peft.helpers import disable_input_dtype_casting
+from safetensors import SafetensorError
+from tqdm import tqdm
+from transformers import PrinterCallback
+from trl import DPOConfig, DPOTrainer
+
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.errors import UserError, first_line
+from thinktrim.fine_tuning_dpo.packing import enable_packing, packed_forward
+from thinktrim.fine_tuning_dpo.pairs import Pair
+from thinktrim.weights import best_device, best_dtype
+
+
+def processes() -> PartialState:
+    """This process's place among those that `accelerate launch` started, if it did."""
+    return PartialState(cpu=not torch.cuda.is_available())
+
+
+def arguments(config: DpoConfig, folder: Path, **changes: Any) -> DPOConfig:
+    """The recipe in TRL's words, with pairs kept whole."""
+    parts = config.accumulation * processes().num_processes
+    if config.pairs_per_step % parts:
+        raise UserError(
+            f"{config.pairs_per_step} pairs a step do not split into {parts} equal parts;"
+            " change --pairs-per-step, --accumulation or the number of processes."
+        )
+    device = best_device()
+    args = DPOConfig(
+        str(folder),
+        loss_type=["sigmoid", "sft"],
+        loss_weights=[1.0, config.likelihood_weight],
+        beta=config.beta,
+        learning_rate=config.learning_rate,
+        num_train_epochs=config.epochs,
+        per_device_train_batch_size=config.pairs_per_step // parts,
+        gradient_accumulation_steps=config.accumulation,
+        max_length=None,
+        seed=config.seed,
+        use_cpu=device.type == "cpu",
+        bf16=device.type == "cuda" and best_dtype(device) == torch.bfloat16,
+        save_strategy="no",
+        logging_strategy="no",
+        disable_tqdm=True,
+        report_to="none",
+        **changes,
+    )
+    args._n_gpu = min(args.n_gpu, 1)  # TRL refuses several GPUs in one process
+    return args
+
+
+class PairTrainer(DPOTrainer):
+    """`DPOTrainer` as it comes, on pairs that are token ids already, and with nothing sent out."""
+
+    def __init__(
+        self,
+        network: Any,
+        tokenizer: Any,
+        pairs: Sequence[Pair],
+        config: DpoConfig,
+        args: DPOConfig,
+    ) -> None:
+        lora = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=config.lora_rank,
+            lora_alpha=config.lora_alpha,
+            lora_dropout=config.lora_dropout,
+            target_modules=list(config.lora_targets),
+        )
+        dataset = Dataset.from_list([vars(pair) for pair in pairs]).remove_columns("problem_id")
+        super().__init__(
+            network, args=args, train_dataset=dataset, processing_class=tokenizer, peft_config=lora
+        )
+        self.remove_callback(PrinterCallback)
+
+    def _prepare_dataset(self, dataset: Dataset, *_: Any, **__: Any) -> Dataset:
+        return dataset
+
+    def _send_telemetry(self) -> None:
+        return
+
+
+class PackedTrainer(PairTrainer):
+    """The same update with no padding, and with the reference scored once."""
+
+    def __init__(
+        self, network: Any, tokenizer: Any, pairs: Sequence[Pair], config: DpoConfig, folder: Path
+    ) -> None:
+        layers = {name.rpartition(".")[2] for name, _ in network.named_modules()}
+        if missing := set(config.lora_targets) - (layers - {"lm_head"}):
+            raise UserError(f"The model has no layer {min(missing)} to adapt; see --lora-targets.")
+        size = config.pairs_per_step // config.accumulation // processes().num_processes
+        renamed = hasattr(DPOConfig, "activation_checkpointing")  # varies by version
+        recompute = "activation_checkpointing" if renamed else "gradient_checkpointing"
+        args = arguments(
+            config,
+            folder,
+            disable_dropout=False,
+            pad_to_multiple_of=None,
+            ddp_find_unused_parameters=False,
+            save_total_limit=2,
+            **{recompute: not _activations_fit(network, pairs, size)},
+        )
+        self.packs, self.likelihood_weight = enable_packing(network), config.likelihood_weight
+        super().__init__(network, tokenizer, pairs, config, args)
+
+    def score_reference(self) -> torch.Tensor:
+        """A row a pair. TRL's own pass first hashes every weight, and cannot be kept for a resume."""
+        batches = self.accelerator.prepare_data_loader(
+            torch.utils.data.DataLoader(
+                self.train_dataset,
+                self.args.per_device_train_batch_size,
+                collate_fn=self.data_collator,
+            )
+        )
+        scores = []
+        for batch in tqdm(batches, "reference", disable=not self.is_world_process_zero()):
+            with _fitting():
+                both = self.compute_ref_log_probs(self._forward(self.model), batch)
+            scores.append(self.accelerator.gather_for_metrics(torch.stack(both, dim=1)))
+        return torch.cat(scores).cpu()
+
+    def use_reference(self, scores: torch.Tensor) -> None:
+        for name, column in zip(("ref_chosen_logps", "ref_rejected_logps"), scores.T, strict=True):
+            self.train_dataset = self.train_dataset.add_column(name, column.tolist())
+        self.precompute_ref_logps = True
+
+    def get_batch_samples(self, batches: Iterator[Any], count: int, device: Any) -> tuple[Any, Any]:
+        """An update's parts, and the mean count of chosen tokens in one, over all processes."""
+        parts, _ = super().get_batch_samples(batches, count, device)
+        tokens = torch.stack([_chosen_tokens(part) for part in parts]).to(device)
+        return parts, self.accelerator.gather(tokens).mean()
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        # TRL averages the likelihood over a part's own tokens, so splitting would change the update.
+        share = 1 if num_items_in_batch is None else _chosen_tokens(inputs) / num_items_in_batch
+        self.loss_weights = [1.0, self.likelihood_weight * share]
+        return super().compute_loss(self._forward(model), inputs, return_outputs)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        # PEFT would cast each input up to the adapter's float32, for autocast to cast it back.
+        with disable_input_dtype_casting(self.model, active=self.args.bf16), _fitting():
+            return super().training_step(*args, **kwargs)
+
+    def _forward(self, model: Any) -> Any:
+        return partial(packed_forward, model) if self.packs else model
+
+    def save_adapter(self, folder: Path, weights: Any = None) -> None:
+        with _writing(folder):
+            self.model.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
+
+    def _save(self, output_dir: str, state_dict: Any = None) -> None:
+        """No tokenizer, and no pickle of the arguments."""
+        if self.args.should_save:
+            self.save_adapter(Path(output_dir), state_dict)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        with _writing(self.args.output_dir):
+            super()._save_checkpoint(model, trial)
+
+
+@contextmanager
+def _writing(folder: Path | str) -> Iterator[None]:
+    """Neither safetensors nor torch raises an OSError on a full disk."""
+    try:
+        yield
+    except (SafetensorError, RuntimeError) as error:
+        raise UserError(
+            f"{folder} could not be written ({first_line(error)}); free some space and run the same"
+            " command again; finished work is kept."
+        ) from error
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            "Training ran out of memory; raise --accumulation or lower --gpu-memory-utilization, and"
+            " run the same command again; finished work is kept."
+        ) from error
+
+
+def _chosen_tokens(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    return batch["completion_mask"].chunk(2)[0].sum().float()
+
+
+def _activations_fit(network: Any, pairs: Sequence[Pair], size: int) -> bool:
+    """Whether the longest batch's would take under a quarter of memory, if none is recomputed."""
+    lengths = [2 * len(p.prompt_ids) + len(p.chosen_ids) + len(p.rejected_ids) for p in pairs]
+    shape, device = network.config, network.device
+    width = 3 * getattr(shape, "intermediate_size", 4 * shape.hidden_size) + 20 * shape.hidden_size
+    needed = sum(sorted(lengths)[-size:]) * shape.num_hidden_layers * width * network.dtype.itemsize
+    on_gpu = device.type == "cuda"
+    memory = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    return needed < memory / 4

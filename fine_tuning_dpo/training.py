@@ -1,0 +1,79 @@
+"""From pairs to a chosen adapter, in a run folder."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+
+from thinktrim.configs.dpo import DpoConfig, Recipe
+from thinktrim.configs.model import Sampling
+from thinktrim.fine_tuning_dpo.checkpoints import hand_over
+from thinktrim.fine_tuning_dpo.choice import Result, choose, verdict
+from thinktrim.fine_tuning_dpo.epochs import Epochs, epoch_folder
+from thinktrim.fine_tuning_dpo.lesson import Lesson
+from thinktrim.fine_tuning_dpo.pupil import Pupil
+from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
+from thinktrim.folders import RunFolder, write_folder
+from thinktrim.generation import run_settings
+from thinktrim.model import Model
+from thinktrim.rollouts import write_shard
+from thinktrim.weights import best_device, describe, load_weights
+
+
+def train(config: DpoConfig, model: Model, lesson: Lesson) -> RunFolder | None:
+    if not processes().is_main_process:
+        logging.getLogger("thinktrim").setLevel(logging.ERROR)
+        processes().wait_for_everyone()  # until the first process holds the folder
+        _train(config, model, lesson, on_progress=lambda: None)
+        return None
+
+    settings = run_settings(model, lesson.validation, config.to(Sampling), config)
+    settings |= asdict(config.to(Recipe))
+    settings |= {"budget": config.budget, "pairs": lesson.describe_pairs()}
+    with write_folder(config.out, "dpo", settings) as folder:
+        processes().wait_for_everyone()
+        write_shard(
+            pa.Table.from_pylist(list(map(vars, lesson.pairs))), config.out / "pairs.parquet"
+        )
+        folder.record(
+            model=asdict(model.identity),
+            device=describe(best_device()),
+            labelling_seconds=lesson.labelling_seconds,
+            pairs=len(lesson.pairs),
+            counts=lesson.counts,
+        )
+        started = time.monotonic() - folder.facts.get("seconds", 0)
+        facts = _train(
+            config, model, lesson, lambda: folder.record(seconds=time.monotonic() - started)
+        )
+        hand_over(facts["chosen"] and epoch_folder(config.out, facts["chosen"]), config.out)
+        folder.record(**facts)
+        return folder
+
+
+def _train(
+    config: DpoConfig, model: Model, lesson: Lesson, on_progress: Callable[[], None]
+) -> dict[str, Any]:
+    network = load_weights(config, model.folder, best_device(), "sdpa")
+    trainer = PackedTrainer(
+        network, model.prompter.tokenizer, lesson.pairs, config, config.out / "checkpoints"
+    )
+    trainer.model.active_peft_config.base_model_name_or_path = model.identity.name
+    with closing(Pupil(config, model, trainer.model)) as pupil:
+        results = Epochs(config, trainer, pupil, lesson.validation, on_progress).run()
+        chosen, tested = choose(results, config.max_accuracy_loss), None
+        if chosen and lesson.test:  # being picked flatters the validation score
+            adapter = epoch_folder(config.out, chosen)
+            base = pupil.score(None, lesson.test, epoch_folder(config.out, 0) / "test")
+            tested = Result.of(pupil.score(adapter, lesson.test, adapter / "test"), base)
+    return {
+        "checkpoints": [{"epoch": epoch} | asdict(result) for epoch, result in results.items()],
+        "max_accuracy_loss": config.max_accuracy_loss,
+        "chosen": chosen,
+        "test": tested and asdict(tested),
+        "verdict": verdict(results, chosen, tested, config.max_accuracy_loss),
+    }
