@@ -26,7 +26,7 @@ COMMANDS = {
     "solve": ("solve:SolveConfig", "regressor.solve"),
     "dpo": ("dpo:DpoConfig", "fine_tuning_dpo.fine_tuning"),
     "distill": ("distill:DistillConfig", "rp_opsd.train"),
-    "evaluate": ("evaluate:EvaluateConfig", "evaluate"),
+    "evaluate": ("evaluate:EvaluateConfig", "rp_opsd.evaluate"),
     "download": ("hub:DownloadConfig", "download"),
     "problems": ("data:ProblemsConfig", "problems.show"),
 }
@@ -141,7 +141,8 @@ def _remedy(error: Exception) -> str | None:
         return f"free some space and {again}" if full else f"check the path and {again}"
     if isinstance(error, MemoryError) or "out of memory" in str(error):
         return f"lower --batch-size or --gpu-memory-utilization and {again}"
-    return None
+    crashed = "CUDA" in str(error) or "RPC" in str(error) or "NCCL" in str(error)
+    return f"the engine crashed, so {again}" if crashed else None
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -77,6 +77,8 @@ def write_folder(
 ) -> Iterator[RunFolder]:
     """Starts a run, or resumes the one that is there."""
     wanted = json.loads(json.dumps(settings, default=str))
+    if not (path / MANIFEST).exists() and any(path.glob("part-*.parquet")):
+        raise UserError(f"{path} already holds Parquet shards from elsewhere; use another folder.")
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / "_run.lock", blocking=False)
     try:

@@ -13,10 +13,12 @@ from thinktrim.configs.hub import L1_MODEL
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.sweep import AimeSweepConfig, SweepConfig
 from thinktrim.engines import Job, together
-from thinktrim.folders import RunFolder, read_folder, write_folder
+from thinktrim.errors import UserError
+from thinktrim.folders import MANIFEST, RunFolder, read_folder, write_folder
 from thinktrim.generation import Outcome, Stop, Task, generate, run_settings
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
+from thinktrim.rollouts import Shards
 from thinktrim.thinking import Thinker
 
 
@@ -88,6 +90,15 @@ def _states_folder(folder: RunFolder, chosen: Path | None) -> Iterator[None]:
     path = chosen.resolve() if chosen else home / folder.facts.get("states", "_states")
     if path == home:
         path = home / "_states"
+    if (
+        (known := folder.facts.get("states"))
+        and not (path / MANIFEST).exists()
+        and Shards(folder).names()
+    ):
+        raise UserError(
+            f"{folder.path} keeps its states in {(home / known).resolve()}, and {path} does not"
+            " hold them; give --hidden-dir the folder that does."
+        )
     folder.record(id=folder.facts.get("id", uuid4().hex[:12]))
     with write_folder(path, "states", {"sweep": folder.facts["id"]}):
         folder.record(states=os.path.relpath(path, home))
