@@ -10,6 +10,7 @@ from thinktrim.configs.model import Sampling, StyleName
 from thinktrim.configs.options import Config, option
 
 DISTILL_MODEL = "Qwen/Qwen3-1.7B"
+PROGRESS = "progress.json"
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 # The guard stops a run when a score is below the base model's both by this much and by this many

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from thinktrim.configs.data import DataConfig
-from thinktrim.configs.distill import DISTILL_MODEL
-from thinktrim.configs.languages import check_language
+from thinktrim.configs.languages import LANGUAGES, check_language
 from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
 from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BUDGETS
 
+OUTPUTS = Path("outputs")
+SCORES = "_scores.json"  # pandas skips names that start with an underscore
+PASS_AT = 12
 HUB_SETS = {"afrimgsm": "masakhane/afrimgsm:{code}/test", "polymath": "Qwen/PolyMath:{short_code}"}
 LEVEL_WEIGHTS = {
     "weighted_accuracy": {"low": 1, "medium": 2, "high": 3, "top": 4},
@@ -20,9 +22,9 @@ LEVEL_WEIGHTS = {
 
 # What a setting is when it is not given: for a file of problems, and for each benchmark.
 FOR_A_FILE = {"temperature": Sampling.temperature, "samples": 1, "budget": max(BUDGETS)}
-FOR_BENCHMARKS = {"model": DISTILL_MODEL, "language": "swa", "temperature": 1.0, "budget": 2048}
+FOR_BENCHMARKS = {"language": "swa", "temperature": 1.0, "budget": 2048}
 DEFAULTS: dict[str | None, dict[str, Any]] = {
-    None: FOR_A_FILE | {"out": Path("outputs/evaluation")},
+    None: FOR_A_FILE | {"out": OUTPUTS / "evaluation"},
     "afrimgsm": FOR_BENCHMARKS | {"samples": 12},
     "polymath": FOR_BENCHMARKS | {"samples": 1},
 }
@@ -40,7 +42,11 @@ class EvaluateConfig(DrawConfig, Sampling, DataConfig, ModelConfig):
     benchmark: Literal["afrimgsm", "polymath"] | None = option(
         None, "downloaded when first needed, unless --data names a copy", positional=True
     )
-    model: str | None = _varying("model", "a hub name or a folder", aliases=["--model-path"])
+    model: str | None = option(
+        None,
+        "a hub name or a folder (default: the adapter's, or on a benchmark that of `distill`)",
+        aliases=["--model-path"],
+    )
     language: str | None = _varying("language", "ask for reasoning in it, and force no answer")
     temperature: float = _varying("temperature", "0 is greedy", within=(0, 2))
     samples: int = _varying("samples", "solutions for each problem", within=(1, inf))
@@ -52,8 +58,8 @@ class EvaluateConfig(DrawConfig, Sampling, DataConfig, ModelConfig):
     )
     max_model_len: int = option(8192, "with a language, the longest sequence", within=(1, inf))
     split: Literal["all", "train", "validation", "test"] = option("all", "the problems to use")
-    out: Path = _varying("out", "where solutions go; a benchmark picks a folder in outputs/")
-    scores: Path | None = option(None, "the JSON of scores (default: _scores.json in --out)")
+    out: Path = option(None, "where solutions go (default: a folder in outputs/)")
+    scores: Path | None = option(None, f"the JSON of scores (default: {SCORES} in --out)")
 
     def __post_init__(self) -> None:
         for name, default in DEFAULTS[self.benchmark].items():
@@ -64,3 +70,13 @@ class EvaluateConfig(DrawConfig, Sampling, DataConfig, ModelConfig):
             check_language(self.language)
             if not self.budget:
                 raise UserError("--max-new-tokens is 0; it must be at least 1.")
+        if self.benchmark is not None:
+            object.__setattr__(self, "data", _source(self.benchmark, str(self.language), self.data))
+
+
+def _source(benchmark: str, code: str, copy: str | None) -> str:
+    """A copy may hold a folder for each language."""
+    short_code = LANGUAGES[code].short_code
+    if not copy:
+        return HUB_SETS[benchmark].format(code=code, short_code=short_code)
+    return str(next(filter(Path.is_dir, [Path(copy, code), Path(copy, short_code)]), copy))

@@ -1,16 +1,20 @@
 """Scores a model or an adapter, writing the same rollouts as every other stage."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.configs.evaluate import SCORES, EvaluateConfig
 from thinktrim.configs.model import Sampling
 from thinktrim.engines import Job
 from thinktrim.errors import UserError
+from thinktrim.files import write_json
 from thinktrim.folders import write_folder
 from thinktrim.generation import Outcome, Task, generate, run_settings
-from thinktrim.metrics import describe
+from thinktrim.metrics import Estimate, by_problem, describe, mean
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import Shards
@@ -18,11 +22,18 @@ from thinktrim.thinking import Thinker
 
 
 def main(config: EvaluateConfig) -> None:
+    problems = chosen_problems(config)
+    with Model(config) as model:
+        rollouts = evaluate(config, model, problems)
+    save_scores(config, model, rollouts, estimates(by_problem(rollouts)))
+    print(describe(rollouts))
+
+
+def chosen_problems(config: EvaluateConfig) -> list[Problem]:
     problems = [p for p in load_problems(config) if config.split in ("all", p.split)]
     if not problems:
         raise UserError(f"{config.data} has no {config.split} problems; use --split all.")
-    with Model(config) as model:
-        print(describe(evaluate(config, model, problems)))
+    return problems
 
 
 def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
@@ -37,3 +48,30 @@ def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) 
     with write_folder(config.out, "evaluate", settings) as folder:
         generate(folder, model, problems, job)
         return Shards(folder).rollouts()
+
+
+def estimates(scores: pd.DataFrame) -> dict[str, Estimate]:
+    """The mean of each column of the problems' scores, with its interval."""
+    return {name: mean(column.to_numpy(float)) for name, column in scores.items()}
+
+
+def save_scores(
+    config: EvaluateConfig,
+    model: Model,
+    rollouts: pd.DataFrame,
+    scores: dict[str, Estimate],
+    **details: Any,
+) -> Path:
+    about = {
+        "benchmark": config.benchmark,
+        "data": config.data,
+        "language": config.language,
+        "model": model.identity.name,
+        "adapter": model.identity.adapter,
+        "problems": int(rollouts["problem_id"].nunique()),
+        "samples": config.samples,
+        "timed_out": int(rollouts["timed_out"].sum()),
+    }
+    path = config.scores or config.out / SCORES
+    write_json(path, about | {name: asdict(score) for name, score in scores.items()} | details)
+    return path

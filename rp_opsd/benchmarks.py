@@ -1,0 +1,95 @@
+"""Scores reasoning in a language, on AfriMGSM, PolyMath or a file. No answer is forced."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import pandas as pd
+
+from thinktrim.configs.data import NAMED_LEVELS
+from thinktrim.configs.evaluate import LEVEL_WEIGHTS, OUTPUTS, PASS_AT, EvaluateConfig
+from thinktrim.configs.languages import LANGUAGES, Language
+from thinktrim.configs.model import Sampling
+from thinktrim.engines import Job, Request
+from thinktrim.errors import UserError
+from thinktrim.evaluate import chosen_problems, estimates, save_scores
+from thinktrim.folders import write_folder
+from thinktrim.generation import Outcome, Task, generate, run_settings
+from thinktrim.metrics import Estimate, mean
+from thinktrim.model import Model
+from thinktrim.problems import Problem
+from thinktrim.rollouts import Shards
+from thinktrim.rp_opsd.scores import pass_at, problem_scores, weighted_by_level
+from thinktrim.rp_opsd.views import ask
+from thinktrim.thinking import Solution
+
+
+def main(config: EvaluateConfig) -> None:
+    problems, language = chosen_problems(config), LANGUAGES[str(config.language)]
+    levels = pd.Series({problem.id: problem.difficulty for problem in problems})
+    if config.benchmark == "polymath" and not levels.isin(NAMED_LEVELS).all():
+        raise UserError(
+            f"{config.data} has problems with none of PolyMath's levels; name the files, or fill a"
+            f" `level` column, with {', '.join(NAMED_LEVELS)}."
+        )
+    with Model(config) as model:
+        settings = run_settings(model, problems, config.to(Sampling), config)
+        settings |= {"benchmark": config.benchmark, "budget": config.budget} | asdict(language)
+        if (
+            config.out is None
+        ):  # a folder for each setting, so that a quick check blocks no full run
+            digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+            config = replace(config, out=OUTPUTS / f"{config.benchmark}-{config.language}-{digest}")
+        rollouts = _solve(config, model, problems, language, settings)
+
+    each = problem_scores(rollouts, language)
+    scores, details = estimates(each), {}
+    if config.samples > 1:
+        k, right = min(PASS_AT, config.samples), (each["accuracy"] * config.samples).round()
+        passes = [pass_at(k, config.samples, int(count)) for count in right]
+        scores = estimates(pd.DataFrame({f"pass@{k}": passes})) | scores
+    if config.benchmark == "polymath":
+        accuracy, levels = each["accuracy"], levels[each.index]
+        weighted = {
+            name: weighted_by_level(accuracy, levels, w) for name, w in LEVEL_WEIGHTS.items()
+        }
+        scores = weighted | scores
+        details["levels"] = {
+            level: {"problems": len(own), "accuracy": asdict(mean(own.to_numpy()))}
+            for level in NAMED_LEVELS
+            if len(own := accuracy[levels == level])
+        }
+    path = save_scores(config, model, rollouts, scores, **details)
+    print(f"{len(each):,} problems of {config.data}, {config.samples} solutions to each")
+    print(*(_line(name, score) for name, score in scores.items()), f"Saved in {path}", sep="\n")
+
+
+def _solve(
+    config: EvaluateConfig,
+    model: Model,
+    problems: Sequence[Problem],
+    language: Language,
+    settings: dict,
+) -> pd.DataFrame:
+    prompts = {problem.id: ask(model.prompter, language, problem.text) for problem in problems}
+    model.context = min(model.context, config.max_model_len)
+    model.reserve({f"The problem {p.text[:40]!r}": prompts[p.id] for p in problems}, config.budget)
+    markers, sampling = model.prompter.markers, config.to(Sampling)
+
+    def job(task: Task) -> Job[Outcome]:
+        request = Request(prompts[task.problem.id], config.budget, sampling, task.seed)
+        yield [request]
+        ids, finished = request.ids, request.ids[-1] in markers.ends
+        thinking = ids.index(markers.close) if markers.close in ids else len(ids) - finished
+        solution = Solution(ids, thinking, len(ids), "finished" if finished else "cut off", request)
+        return Outcome(task, {config.budget: solution})
+
+    with write_folder(config.out, "evaluate", settings) as folder:
+        generate(folder, model, problems, job)
+        return Shards(folder).rollouts()
+
+
+def _line(name: str, score: Estimate) -> str:
+    shape = ",.0f" if name == "tokens" else ".1%"
+    interval = f"({score.low:{shape}} to {score.high:{shape}})"
+    return f"  {name.replace('_', ' '):<28}{score.value:>7{shape}}  {interval}"

@@ -1,0 +1,66 @@
+"""The guard against collapse: a teacher that shares the student's weights can sink with it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinktrim.configs.distill import GUARD_MARGIN, GUARD_STANDARD_ERRORS
+from thinktrim.configs.languages import Language
+from thinktrim.generation import grade_rows
+from thinktrim.grading import Grader
+from thinktrim.prompts import Prompter
+from thinktrim.rp_opsd.scores import problem_scores
+
+type Scores = dict[str, list[Any]]  # each held-out problem's; accuracy is None without a gold
+
+
+def measure(
+    completions: Sequence[list[int]],
+    golds: Sequence[str | None],
+    prompter: Prompter,
+    language: Language,
+) -> Scores:
+    rows = [
+        {
+            "problem_id": f"{index:09}",
+            "text": prompter.decode(ids),
+            "total_tokens": len(ids),
+            "ended": "finished" if ids[-1] in prompter.markers.ends else "cut off",
+            "correct": np.nan,
+        }
+        for index, ids in enumerate(completions)
+    ]
+    with Grader() as grader:
+        grade_rows(grader, rows, {f"{index:09}": gold for index, gold in enumerate(golds)})
+    scores = problem_scores(pd.DataFrame(rows), language)
+    return scores.astype(object).where(scores.notna(), None).to_dict("list")
+
+
+def means(scores: Scores) -> dict[str, float]:
+    return pd.DataFrame(scores, dtype=float).mean().dropna().to_dict()
+
+
+def collapse(base: Scores, now: Scores) -> str | None:
+    """What has fallen clearly below the base model's, in words."""
+    before, after = pd.DataFrame(base, dtype=float), pd.DataFrame(now, dtype=float)
+    old, new = before.mean(), after.mean()
+    for name, worse, words in (
+        ("accuracy", -1, "accuracy fell"),
+        ("cut_off", 1, "the share cut off rose"),
+        ("in_language", -1, "the share of reasoning in the language fell"),
+    ):
+        if _clearly_above(worse * (after[name] - before[name]).dropna(), GUARD_MARGIN):
+            return f"{words} from {old[name]:.0%} to {new[name]:.0%}"
+    # Shorter solutions are no fault when more of them are right.
+    halved = _clearly_above(np.log2(before["tokens"] / after["tokens"]), 1)
+    if halved and not new["accuracy"] > old["accuracy"]:
+        return f"the length fell from {old['tokens']:.0f} to {new['tokens']:.0f} tokens"
+    return None
+
+
+def _clearly_above(changes: pd.Series, margin: float) -> bool:
+    """Were nothing changed, each sign would be a toss, and their sum would spread by `chance`."""
+    chance = np.sqrt((changes**2).sum())
+    return bool(changes.mean() >= margin and changes.sum() >= GUARD_STANDARD_ERRORS * chance)

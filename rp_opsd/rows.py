@@ -1,0 +1,91 @@
+"""The training rows: read and checked, shared between training and the guard, and dealt out."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+
+from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
+from thinktrim.configs.distill import DistillConfig
+from thinktrim.errors import UserError
+from thinktrim.problems import Problem
+from thinktrim.problems.cells import gold_answer, problem_text
+from thinktrim.tables import columns_named, find_column, name_rows, read_table
+
+ANSWERS = [name for name in chain(*ANSWER_COLUMNS) if name not in SOLUTION_COLUMNS]
+APPROVALS = ("true", "1", "1.0", "yes")
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # such as "rows.json, line 7"
+    english: Problem
+    translation: str
+    solution: str
+
+
+def read_rows(paths: Sequence[Path], config: DistillConfig) -> list[Row]:
+    return [row for path in paths for row in _read(path, config)]
+
+
+def hold_out(rows: Sequence[Row], most: int) -> tuple[list[Row], list[Row]]:
+    """The rows to train on and the guard's, which are picked by their text and not their order."""
+    distinct = {row.english.id: row for row in rows}
+    held = sorted(distinct)[: min(most, len(distinct) // 5)]
+    return [row for row in rows if row.english.id not in held], [distinct[id] for id in held]
+
+
+def row_at(position: int, count: int, seed: int) -> int:
+    """The row at a position in an endless run of shuffles, so that a resume needs no state."""
+    epoch, place = divmod(position, count)
+    return _shuffle(count, seed, epoch)[place]
+
+
+@lru_cache(2)
+def _shuffle(count: int, seed: int, epoch: int) -> list[int]:
+    return random.Random(f"{seed} {epoch}").sample(range(count), count)
+
+
+def _read(path: Path, config: DistillConfig) -> list[Row]:
+    own = f"problem_{config.language}"
+    translations = (own, f"question_{config.language}", "problem_translated")
+    chosen = (config.problem_column, config.translation_column, config.solution_column)
+    table = read_table(path, [*translations, *(c for c in chosen if c and not c.isdigit())])
+    columns = [
+        find_column(table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=chosen[0]),
+        find_column(table, *translations, flag="--translation-column", chosen=chosen[1]),
+        find_column(table, *SOLUTION_COLUMNS, flag="--solution-column", chosen=chosen[2]),
+    ]
+    for column in columns_named(table, f"{own}_ok", f"{columns[1]}_ok"):
+        verdicts = table[column].dropna().items()
+        if failed := [n for n, ok in verdicts if str(ok).strip().lower() not in APPROVALS]:
+            raise UserError(
+                f"{name_rows(table, *failed)}: {column} is not true;"
+                " mend the translation, or remove the row."
+            )
+    problems, translated, solutions = (_texts(table, column) for column in columns)
+    golds = next((table[column] for column in columns_named(table, *ANSWERS)), [None] * len(table))
+    rows = zip(table.index, problems, translated, solutions, golds, strict=True)
+    return [
+        Row(name_rows(table, n), Problem.from_text(problem, _gold(gold, solution)), text, solution)
+        for n, problem, text, solution, gold in rows
+    ]
+
+
+def _texts(table: pd.DataFrame, column: str) -> list[str]:
+    texts = {number: problem_text(cell) or "" for number, cell in table[column].items()}
+    if empty := [number for number, text in texts.items() if not text]:
+        raise UserError(
+            f"{name_rows(table, *empty)}: {column} is missing or empty;"
+            " fill it in, or remove the row."
+        )
+    return list(texts.values())
+
+
+def _gold(cell: object, solution: str) -> str | None:
+    """Only the guard needs it. Some sets keep a whole reply under `answer`."""
+    return gold_answer(cell, worked=True) or gold_answer(solution, worked=True)

@@ -1,0 +1,135 @@
+"""Draws completions from the policy as it is now, on whichever engine the machine has."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from thinktrim.configs.distill import DistillConfig
+from thinktrim.configs.model import Sampling
+from thinktrim.engines import Request, complete, uses_vllm
+from thinktrim.engines.on_transformers import TransformersEngine
+from thinktrim.errors import UserError
+from thinktrim.model import Model
+from thinktrim.rp_opsd.checkpoints import save_adapter
+from thinktrim.rp_opsd.policy import Policy
+from thinktrim.rp_opsd.views import Views
+
+PROBES, PROBE_EVERY = 2, 8  # completions, and tokens between states, that check the sampler
+
+
+def requests_for(config: DistillConfig, views: Sequence[Views], draws: range) -> list[Request]:
+    """A draw's number fixes its seed, whichever process makes it."""
+    requests = [
+        Request(view.student, config.max_new_tokens, config.to(Sampling), config.seed << 32 | draw)
+        for view, draw in zip(views, draws, strict=True)
+    ]
+    for request in requests[:PROBES]:
+        request.states_every = PROBE_EVERY
+    return requests
+
+
+class Sampler(Protocol):
+    engine: Any
+
+    def complete(self, requests: Sequence[Request]) -> None:
+        """Each call starts by taking up the current adapter, so none can be stale."""
+
+
+@contextmanager
+def start_sampler(
+    config: DistillConfig, model: Model, policy: Policy, rows: int, length: int
+) -> Iterator[Sampler]:
+    """`rows` requests of up to `length` tokens run at once."""
+    sampler = (
+        VllmSampler(config, model, policy, rows, length)
+        if uses_vllm(model.config)
+        else LiveSampler(model, policy, rows)
+    )
+    with closing(sampler.engine):
+        yield sampler
+
+
+class LiveSampler:
+    """Decodes with the very weights that are being trained."""
+
+    def __init__(self, model: Model, policy: Policy, rows: int) -> None:
+        self.policy = policy
+        self.engine = TransformersEngine(policy.network, model.prompter.markers, rows)
+
+    def complete(self, requests: Sequence[Request]) -> None:
+        self.policy.network.set_attn_implementation("sdpa")  # the engine's masks are written for it
+        with torch.compiler.set_stance("force_eager"):
+            complete(self.engine, list(requests))
+        self.engine.forget()  # its cache would outlive the weights, and the update needs the room
+        self.policy.network.set_attn_implementation(self.policy.attention)
+
+
+class VllmSampler:
+    """vLLM on the policy's GPU, with a copy of the base weights of its own."""
+
+    def __init__(
+        self,
+        config: DistillConfig,
+        model: Model,
+        policy: Policy,
+        rows: int,
+        length: int,
+        **engine_args: Any,
+    ) -> None:
+        from thinktrim.engines.on_vllm import VllmEngine
+
+        self.policy, self.merge = policy, config.merge_sampler
+        sizes = list(range(8, rows + 8, 8))
+        defaults = {
+            "lora_rank": 0 if self.merge else config.lora_rank,
+            "dtype": "bfloat16" if policy.network.dtype == torch.bfloat16 else "auto",
+            "enable_prefix_caching": False,  # a prefix holds for one step only
+            "max_num_seqs": sizes[-1],
+            "compilation_config": {"cudagraph_capture_sizes": sizes},
+        }
+        if torch.distributed.is_initialized():  # each process keeps an engine on its own GPU
+            defaults["distributed_executor_backend"] = "external_launcher"
+        self.engine = VllmEngine(
+            model.config, model.folder, model.prompter.markers, length, **defaults | engine_args
+        )
+
+    def complete(self, requests: Sequence[Request]) -> None:
+        with TemporaryDirectory(prefix="thinktrim-adapter-") as folder:
+            if self.merge:
+                self.engine.llm.apply_model(lambda served: merge_into(served, self.policy))
+                self.engine.use_adapter(None)
+            else:
+                save_adapter(self.policy.network, Path(folder), self.policy.network.dtype)
+                self.engine.use_adapter(Path(folder))
+            complete(self.engine, list(requests))
+
+
+@torch.inference_mode()
+def merge_into(served: Any, policy: Policy) -> None:
+    """Overwrites vLLM's projections with base plus adapter, always from the untouched base."""
+    layers, packed = policy.adapted_layers(), getattr(served, "packed_modules_mapping", {})
+    noise = torch.Generator(policy.network.device).manual_seed(0)
+
+    def merged(layer: Any) -> Tensor:
+        exact = layer.get_base_layer().weight.float() + layer.get_delta_weight("default")
+        return round_at_random(exact, noise)
+
+    for name, target in served.named_modules():
+        parent, _, leaf = name.rpartition(".")
+        parts = [f"{parent}.{part}" for part in packed.get(leaf, [leaf])]
+        if set(parts) <= layers.keys():
+            target.weight.copy_(torch.cat([merged(layers.pop(part)) for part in parts]))
+    if layers:
+        raise UserError(f"vLLM has no layer {min(layers)} to merge into; drop --merge-sampler.")
+
+
+def round_at_random(values: Tensor, noise: torch.Generator) -> Tensor:
+    """Float32 to bfloat16, right on average. Rounding to the nearest would erase a small update."""
+    bits = values.view(torch.int32)
+    dither = torch.empty_like(bits).random_(1 << 16, generator=noise)
+    return ((bits + dither) & -(1 << 16)).view(torch.float32).bfloat16()

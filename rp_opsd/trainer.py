@@ -1,0 +1,183 @@
+"""The training loop: sample, update, and now and then look for collapse and save."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from math import isfinite
+from statistics import fmean
+from typing import Any
+
+from accelerate.utils import gather_object
+from tokenizers.decoders import DecodeStream
+from tqdm import tqdm
+
+from thinktrim.configs.distill import DistillConfig, Recipe
+from thinktrim.configs.languages import LANGUAGES
+from thinktrim.engines import Request
+from thinktrim.errors import UserError
+from thinktrim.folders import write_folder
+from thinktrim.model import Model
+from thinktrim.rp_opsd import checkpoints, guard
+from thinktrim.rp_opsd.gate import Moments
+from thinktrim.rp_opsd.learner import Learner, start_accelerator
+from thinktrim.rp_opsd.policy import Policy
+from thinktrim.rp_opsd.progress import Progress
+from thinktrim.rp_opsd.rows import Row, hold_out, row_at
+from thinktrim.rp_opsd.sampler import Sampler, requests_for, start_sampler
+from thinktrim.rp_opsd.views import Views
+
+EXAMPLES = 3  # completions kept with their gates, for the report
+
+
+def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
+    accelerator = start_accelerator(config)
+    processes, leads = accelerator.num_processes, accelerator.is_main_process
+    rows, held = hold_out(list(views), config.guard_problems)
+    with ExitStack() as stack:
+        last = None
+        if leads:
+            settings = _settings(config, model, views) | {"processes": processes}
+            folder = stack.enter_context(write_folder(config.folder, "distill", settings))
+            folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
+            last = checkpoints.last_whole(config.folder, processes)
+        last = gather_object([last])[0]
+        progress = Progress.load(last) if last else Progress()
+        refuse_collapse(config, progress)
+
+        if len(progress.steps) < config.steps:
+            policy = Policy(config, model, accelerator.device)
+            if last:
+                checkpoints.load_adapter(last, policy.network)
+            at_once = -(-max(config.effective_batch_size, len(held)) // processes)
+            length = max(len(view.student) for view in views.values()) + config.max_new_tokens
+            sampler = stack.enter_context(start_sampler(config, model, policy, at_once, length))
+            learner = Learner(config, policy, accelerator)
+            if last:
+                checkpoints.load_optimizer(last, learner.adamw)
+                learner.moments = progress.moments and Moments(**progress.moments)
+            if leads:
+                folder.record(engine=sampler.engine.name, device=sampler.engine.device_name)
+            accelerator.init_trackers("rp-opsd", asdict(config.to(Recipe)))
+            Trainer(config, model, views, rows, held, learner, sampler, progress).run()
+    accelerator.print(f"The adapter is in {checkpoints.checkpoint(config.folder, config.steps)}")
+    accelerator.end_training()
+
+
+@dataclass
+class Trainer:
+    config: DistillConfig
+    model: Model
+    views: dict[Row, Views]
+    rows: list[Row]
+    held: list[Row]
+    learner: Learner
+    sampler: Sampler
+    progress: Progress
+
+    def run(self) -> None:
+        config, progress, accelerator = self.config, self.progress, self.learner.accelerator
+        if self.held and not progress.checks:
+            self.look(0)  # a new adapter changes nothing, so this is the base model
+        done, quiet = len(progress.steps), not accelerator.is_main_process
+        steps = range(done + 1, config.steps + 1)
+        with tqdm(steps, "distill", config.steps, initial=done, unit="step", disable=quiet) as bar:
+            for step in bar:
+                figures = self.step(step)
+                progress.steps.append({"step": step} | figures)
+                accelerator.log(figures, step)
+                bar.set_postfix(loss=figures["loss"], tokens=figures["tokens"], refresh=False)
+
+                if looks := bool(self.held) and self.due(step, config.guard_every):
+                    self.look(step)
+                if accelerator.is_main_process:
+                    progress.save(config.folder)
+                if looks or self.due(step, config.save_every):
+                    network = self.learner.policy.network
+                    checkpoints.save(config.folder, network, self.learner.adamw, progress)
+                refuse_collapse(config, progress)
+
+    def due(self, step: int, every: int) -> bool:
+        return every > 0 and (step % every == 0 or step == self.config.steps)
+
+    def step(self, step: int) -> dict[str, float]:
+        config, learner, started = self.config, self.learner, time.perf_counter()
+        size = config.effective_batch_size
+        positions = self.share(range((step - 1) * size, step * size))
+        dealt = [self.rows[row_at(position, len(self.rows), config.seed)] for position in positions]
+        drawn = zip(dealt, self.complete(dealt, positions), strict=True)
+        rows, requests = zip(*sorted(drawn, key=lambda pair: -len(pair[1].ids)), strict=True)
+        update = learner.learn(step - 1, [self.views[row] for row in rows], requests)
+
+        completions = gather_object([request.ids for request in requests])
+        figures = update.figures | {
+            "tokens": fmean(map(len, completions)),
+            "cut_off": fmean(
+                ids[-1] not in self.model.prompter.markers.ends for ids in completions
+            ),
+            "seconds": time.perf_counter() - started,
+        }
+        if not all(map(isfinite, figures.values())):
+            raise UserError(
+                f"Step {step} gave no finite loss; start anew with a lower --learning-rate."
+            )
+        typical = list(zip(rows, requests, update.gates, strict=True))[len(rows) // 2 :]
+        self.progress.examples = [self.example(*shown) for shown in typical[:EXAMPLES]]
+        self.progress.moments = learner.moments and asdict(learner.moments)
+        return figures
+
+    def look(self, step: int) -> None:
+        """Solves the held-out problems, with the same draws each time."""
+        config, checks = self.config, self.progress.checks
+        places = self.share(range(len(self.held)))
+        requests = self.complete([self.held[place] for place in places], places)
+        completions = gather_object([request.ids for request in requests])
+        golds = [row.english.answer for row in self.held]
+        scores = guard.measure(completions, golds, self.model.prompter, LANGUAGES[config.language])
+        fault = guard.collapse(checks[0]["problems"], scores) if checks else None
+        means = guard.means(scores)
+        checks.append({"step": step, **means, "collapse": fault, "problems": scores})
+        self.learner.accelerator.log({f"guard/{name}": mean for name, mean in means.items()}, step)
+
+    def share(self, places: range) -> range:
+        """This process's part. The parts, in the order of the processes, make up the whole."""
+        accelerator = self.learner.accelerator
+        size = -(-len(places) // accelerator.num_processes)
+        return places[accelerator.process_index * size :][:size]
+
+    def complete(self, rows: Sequence[Row], draws: range) -> list[Request]:
+        requests = requests_for(self.config, [self.views[row] for row in rows], draws)
+        self.sampler.complete(requests)
+        return requests
+
+    def example(self, row: Row, request: Request, gates: list[float]) -> dict[str, Any]:
+        # A stream holds back half a character until the token that completes it.
+        stream, tokenizer = DecodeStream(), self.model.prompter.tokenizer.backend_tokenizer
+        tokens = [stream.step(tokenizer, token) or "" for token in request.ids]
+        return {"problem": row.translation, "tokens": tokens, "gates": [round(g, 3) for g in gates]}
+
+
+def refuse_collapse(config: DistillConfig, progress: Progress) -> None:
+    if not (config.guard_every and progress.checks and progress.checks[-1]["collapse"]):
+        return
+    good = max(check["step"] for check in progress.checks if not check["collapse"])
+    best = checkpoints.checkpoint(config.folder, good) if good else "the base model"
+    raise UserError(
+        f"Training collapsed by step {progress.checks[-1]['step']}: on held-out problems,"
+        f" {progress.checks[-1]['collapse']}. The last good one is {best}; use it, start anew with"
+        " --teacher frozen or a lower --learning-rate, or carry on with --guard-every 0."
+    )
+
+
+def _settings(config: DistillConfig, model: Model, views: dict[Row, Views]) -> dict[str, Any]:
+    def digest(value: object) -> str:
+        return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+    content = [(row.english, row.translation, row.solution) for row in views]
+    return asdict(config.to(Recipe)) | {
+        "model_weights": model.identity.weights,
+        "style": model.identity.style,
+        "data": f"{len(views)} rows ({digest(content)})",
+        "prompt_sentences": digest(LANGUAGES[config.language]),
+    }
