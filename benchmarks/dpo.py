@@ -41,11 +41,12 @@ def measure(
     ours: bool, shape: str, pairs: list[Pair], epochs: int, tokenizer: Any
 ) -> dict[str, float]:
     device, config = best_device(), DpoConfig(epochs=epochs)
+    markers = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
     gc.collect()
     torch.cuda.empty_cache()
     torch.manual_seed(0)
     with device:
-        settings = AutoConfig.for_model(**SHAPES[shape], eos_token_id=tokenizer.eos_token_id)
+        settings = AutoConfig.for_model(**SHAPES[shape], **markers)
         network = AutoModelForCausalLM.from_config(settings, dtype=best_dtype(device))
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -53,7 +54,7 @@ def measure(
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if ours:
-            trainer = PackedTrainer(network, tokenizer, pairs, config, folder)
+            trainer: Any = PackedTrainer(network, tokenizer, pairs, config, folder)
         else:
             trainer = PairTrainer(network, tokenizer, pairs, config, arguments(config, folder))
         started = time.perf_counter()

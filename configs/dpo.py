@@ -1,5 +1,6 @@
 """Settings of DPO."""
 
+import os
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -70,3 +71,13 @@ class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
             raise UserError("--sweep and --data both name solutions to learn from; give only one.")
         if self.adapter:
             raise UserError("DPO cannot start from --adapter; merge it into the model first.")
+        if self.pairs_per_step % self.parts:
+            raise UserError(
+                f"{self.pairs_per_step} pairs a step do not split into {self.parts} equal parts;"
+                " change --pairs-per-step, --accumulation or the number of processes."
+            )
+
+    @property
+    def parts(self) -> int:
+        """The batches that make one update, over all the processes that a launcher started."""
+        return self.accumulation * int(os.environ.get("WORLD_SIZE", 1))

@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import NormalDist
+from math import inf
 from typing import Self
 
-import numpy as np
 import pandas as pd
 
 from thinktrim.configs.dpo import LEAST_PROGRESS
-from thinktrim.metrics import mean
-
-CONFIDENCE = 0.9
+from thinktrim.metrics import difference, mean
 
 
 @dataclass(frozen=True)
@@ -23,22 +20,20 @@ class Result:
     tokens: float
     base_accuracy: float
     base_tokens: float
-    loss_bound: float  # the true loss of accuracy is below this, at `CONFIDENCE`
+    loss_bound: float  # the worse end of the interval on the accuracy lost
     shorter: bool  # by more than chance
 
     @classmethod
     def of(cls, scores: pd.DataFrame, base: pd.DataFrame) -> Self:
-        # One problem lost and one won are added, or a few without a change would seem to be proof.
-        losses = np.append((base - scores)["accuracy"], [1, -1])
-        margin = NormalDist().inv_cdf(CONFIDENCE) * losses.std() / len(losses) ** 0.5
+        change = scores - base
         return cls(
             problems=len(scores),
             accuracy=float(scores["accuracy"].mean()),
             tokens=float(scores["tokens"].mean()),
             base_accuracy=float(base["accuracy"].mean()),
             base_tokens=float(base["tokens"].mean()),
-            loss_bound=float(losses.mean() + margin),
-            shorter=mean((base - scores)["tokens"].to_numpy()).low > 0,
+            loss_bound=-difference(change["accuracy"].to_numpy()).low,
+            shorter=mean(change["tokens"].to_numpy()).high < 0,
         )
 
     def within(self, allowed: float) -> bool:
@@ -58,7 +53,7 @@ def choose(results: Mapping[int, Result], allowed: float) -> int | None:
 
 
 def epochs_without_progress(results: Mapping[int, Result], allowed: float) -> int:
-    idle, fewest = 0, np.inf
+    idle, fewest = 0, inf
     for _, result in sorted(results.items()):
         fewest = min(fewest, result.base_tokens)
         if result.within(allowed) and result.tokens <= (1 - LEAST_PROGRESS) * fewest:
@@ -71,7 +66,7 @@ def epochs_without_progress(results: Mapping[int, Result], allowed: float) -> in
 def verdict(
     results: Mapping[int, Result], chosen: int | None, test: Result | None, allowed: float
 ) -> list[str]:
-    limit = f"the {100 * allowed:g} points of --max-accuracy-loss"
+    limit = f"--max-accuracy-loss {allowed:g}"
     if chosen is None:
         if any(result.shorter for result in results.values()):
             cause = f"each that was shorter lost more than {limit}"
@@ -95,6 +90,6 @@ def verdict(
         elif result.loss_bound > allowed:
             lines.append(
                 f"Warning: {result.problems:,} {split} problems are too few to tell that it keeps"
-                f" within {limit}; it may lose up to {100 * result.loss_bound:.1f}."
+                f" within {limit}; it may lose up to {100 * result.loss_bound:.1f} points."
             )
     return lines

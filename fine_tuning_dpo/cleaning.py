@@ -9,7 +9,7 @@ from thinktrim.prompts import CLOSE, OPEN
 
 CHINESE = re.compile(r"[\u3400-\u9fff]")
 CONTROL = r"<[|｜][^\s<>]{1,40}[|｜]>"  # how chat templates spell special tokens
-SENTENCE_END = re.compile(r"(?<=[.!?。])(?=\s)|(?<=\n)")
+SENTENCE_END = re.compile(rf"(?<=[.!?。])(?=\s|{CLOSE})|(?<=\n)")
 ANY_BUDGET = re.compile(r"\d[ -]tokens?\b", re.IGNORECASE)
 ASKED_BUDGET = re.compile(r"\bthink\w* for \D{0,20}[\d,]{1,9} tokens", re.IGNORECASE)
 AFTER_ANSWER = re.compile(r"[^\n]*?(\.(?=\s)|(?=\n))(\s*(\\\]|\$\$))?")  # to its sentence's end
@@ -55,8 +55,7 @@ def _without_budgets(text: str, problem: str) -> str:
 def _answering_once(text: str) -> str:
     """Ends the reply at the first of the like boxes that close it. The thinking is left alone."""
     starts = list(BOX.finditer(text, text.find(CLOSE) + 1))
-    end, final = len(text), None
-    stop = len(text)
+    end, stop, final = len(text), len(text), None
     for start in reversed(starts):
         content, after = read_box(text[start.end() : stop])
         if final is not None:

@@ -1,4 +1,4 @@
-"""Follows training: saves it, judges each epoch by generating, and stops when more will not help."""
+"""Follows training: saves it, judges each epoch by generating, and stops when none helps."""
 
 import logging
 import shutil
@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import TrainerCallback, TrainerControl, TrainerState, set_seed
 
 from thinktrim.configs.dpo import DpoConfig
+from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.checkpoints import (
     is_adapter,
     last_whole_checkpoint,
@@ -43,7 +44,7 @@ class Epochs(TrainerCallback):
         self.results: dict[int, Result] = {}
 
     def run(self) -> dict[int, Result]:
-        """Trains what is left to train, and returns each epoch's result on the validation problems."""
+        """Trains what is left, and returns each epoch's result on the validation problems."""
         for epoch in range(1, self.config.epochs + 1):
             if is_adapter(epoch_folder(self.config.out, epoch)):
                 self._judge(epoch)
@@ -51,10 +52,13 @@ class Epochs(TrainerCallback):
             saves = Path(self.trainer.args.output_dir)
             self.trainer.use_reference(reference_scores(self.trainer, saves / "reference.parquet"))
             self.trainer.add_callback(self)
+            set_seed(self.config.seed)  # whatever was skipped above, dropout then draws alike
             self.trainer.train(resume_from_checkpoint=last_whole_checkpoint(saves))
+        if not self.results:
+            raise UserError(f"The adapters in {self.config.out} are damaged; use a new --out.")
         return dict(sorted(self.results.items()))
 
-    def on_train_begin(self, _args: Any, state: TrainerState, _control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         self.bar = tqdm(
             desc="dpo",
             initial=state.global_step,
@@ -65,7 +69,7 @@ class Epochs(TrainerCallback):
         )
 
     def on_step_end(
-        self, _args: Any, state: TrainerState, control: TrainerControl, **_: Any
+        self, args: Any, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         self.bar.update()
         ended = _ended_epoch(state)
@@ -77,7 +81,7 @@ class Epochs(TrainerCallback):
             shutil.rmtree(folder, ignore_errors=True)
             self.trainer.save_adapter(folder)
 
-    def on_save(self, _args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.on_progress()
         if epoch := _ended_epoch(state):
             processes().wait_for_everyone()

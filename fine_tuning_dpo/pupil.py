@@ -24,7 +24,7 @@ from thinktrim.problems import Problem
 
 
 class Pupil:
-    """One engine serves the whole run: vLLM beside the trainer, or else the trainer's own network."""
+    """One engine serves the whole run: vLLM beside the trainer, or the trainer's own network."""
 
     def __init__(self, config: DpoConfig, model: Model, network: Any) -> None:
         self.config, self.model, self.network = config, model, network
@@ -50,8 +50,8 @@ class Pupil:
         model = copy(self.model)
         model.identity = replace(
             model.identity,
-            adapter=adapter and str(adapter.resolve()),
-            adapter_weights=adapter and fingerprint(adapter),
+            adapter=str(adapter.resolve()) if adapter else None,
+            adapter_weights=fingerprint(adapter) if adapter else None,
         )
         markers = model.prompter.markers
         if self.on_vllm:

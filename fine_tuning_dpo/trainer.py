@@ -31,12 +31,6 @@ def processes() -> PartialState:
 
 def arguments(config: DpoConfig, folder: Path, **changes: Any) -> DPOConfig:
     """The recipe in TRL's words, with pairs kept whole."""
-    parts = config.accumulation * processes().num_processes
-    if config.pairs_per_step % parts:
-        raise UserError(
-            f"{config.pairs_per_step} pairs a step do not split into {parts} equal parts;"
-            " change --pairs-per-step, --accumulation or the number of processes."
-        )
     device = best_device()
     args = DPOConfig(
         str(folder),
@@ -45,7 +39,7 @@ def arguments(config: DpoConfig, folder: Path, **changes: Any) -> DPOConfig:
         beta=config.beta,
         learning_rate=config.learning_rate,
         num_train_epochs=config.epochs,
-        per_device_train_batch_size=config.pairs_per_step // parts,
+        per_device_train_batch_size=config.pairs_per_step // config.parts,
         gradient_accumulation_steps=config.accumulation,
         max_length=None,
         seed=config.seed,
@@ -63,6 +57,10 @@ def arguments(config: DpoConfig, folder: Path, **changes: Any) -> DPOConfig:
 
 class PairTrainer(DPOTrainer):
     """`DPOTrainer` as it comes, on pairs that are token ids already, and with nothing sent out."""
+
+    args: Any
+    model: Any
+    train_dataset: Any
 
     def __init__(
         self,
@@ -98,10 +96,6 @@ class PackedTrainer(PairTrainer):
     def __init__(
         self, network: Any, tokenizer: Any, pairs: Sequence[Pair], config: DpoConfig, folder: Path
     ) -> None:
-        layers = {name.rpartition(".")[2] for name, _ in network.named_modules()}
-        if missing := set(config.lora_targets) - (layers - {"lm_head"}):
-            raise UserError(f"The model has no layer {min(missing)} to adapt; see --lora-targets.")
-        size = config.pairs_per_step // config.accumulation // processes().num_processes
         renamed = hasattr(DPOConfig, "activation_checkpointing")  # varies by version
         recompute = "activation_checkpointing" if renamed else "gradient_checkpointing"
         args = arguments(
@@ -111,13 +105,17 @@ class PackedTrainer(PairTrainer):
             pad_to_multiple_of=None,
             ddp_find_unused_parameters=False,
             save_total_limit=2,
-            **{recompute: not _activations_fit(network, pairs, size)},
+            **{
+                recompute: not _activations_fit(
+                    network, pairs, config.pairs_per_step // config.parts
+                )
+            },
         )
         self.packs, self.likelihood_weight = enable_packing(network), config.likelihood_weight
         super().__init__(network, tokenizer, pairs, config, args)
 
     def score_reference(self) -> torch.Tensor:
-        """A row a pair. TRL's own pass first hashes every weight, and cannot be kept for a resume."""
+        """A row a pair. TRL's own pass first hashes every weight, and is lost in a kill."""
         batches = self.accelerator.prepare_data_loader(
             torch.utils.data.DataLoader(
                 self.train_dataset,
@@ -146,7 +144,7 @@ class PackedTrainer(PairTrainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        # TRL averages the likelihood over a part's own tokens, so splitting would change the update.
+        # TRL averages the likelihood over a part's own tokens, so a split would change the update.
         share = 1 if num_items_in_batch is None else _chosen_tokens(inputs) / num_items_in_batch
         self.loss_weights = [1.0, self.likelihood_weight * share]
         return super().compute_loss(self._forward(model), inputs, return_outputs)
@@ -163,7 +161,7 @@ class PackedTrainer(PairTrainer):
         with _writing(folder):
             self.model.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
 
-    def _save(self, output_dir: str, state_dict: Any = None) -> None:
+    def _save(self, output_dir: Any = None, state_dict: Any = None) -> None:
         """No tokenizer, and no pickle of the arguments."""
         if self.args.should_save:
             self.save_adapter(Path(output_dir), state_dict)
@@ -201,7 +199,7 @@ def _chosen_tokens(batch: dict[str, torch.Tensor]) -> torch.Tensor:
 
 
 def _activations_fit(network: Any, pairs: Sequence[Pair], size: int) -> bool:
-    """Whether the longest batch's would take under a quarter of memory, if none is recomputed."""
+    """Whether keeping all of the longest batch's would take under a quarter of memory."""
     lengths = [2 * len(p.prompt_ids) + len(p.chosen_ids) + len(p.rejected_ids) for p in pairs]
     shape, device = network.config, network.device
     width = 3 * getattr(shape, "intermediate_size", 4 * shape.hidden_size) + 20 * shape.hidden_size

@@ -1,0 +1,312 @@
+"""`thinktrim dpo` as a user runs it, on a model that always answers 7 and takes its time."""
+
+import json
+import os
+import pickle
+import random
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from importlib.util import find_spec
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+from thinktrim import latest
+from thinktrim.cli import main
+from thinktrim.configs.model import ModelConfig
+from thinktrim.fine_tuning_dpo import fine_tuning
+from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
+from thinktrim.folders import read_folder, write_folder
+from thinktrim.model import ADAPTER_FILES, Model
+from thinktrim.problems import split_of
+
+PROBLEMS = [f"What is 7 + {n} - {n}?" for n in range(90)]
+OUT = Path("qwen-1.5B-dpo-lora")
+QUICK = ["--learning-rate", "0.01", "--epochs", "2", "--save-every", "3", "--budget", "40"]
+QUICK += ["--engine", "transformers"]
+
+
+def solution(checks, answer=7):
+    return "Add." + " the." * checks + f"\n</think>\\boxed{{{answer}}}"
+
+
+def teach(source, folder):
+    model = Model(ModelConfig(model=str(source)))
+    prompter, rng = model.prompter, random.Random(0)
+    network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    optimizer = torch.optim.AdamW(network.parameters(), 5e-3)
+    for _ in range(100):
+        prompt = prompter.problem(rng.choice(PROBLEMS))
+        ids = prompter.encode(solution(rng.randint(0, 14)) + prompter.tokenizer.eos_token)
+        labels = torch.tensor([[-100] * len(prompt) + ids])
+        network(torch.tensor([prompt + ids]), labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+    network.save_pretrained(folder)
+    prompter.tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def talkers(tiny, tmp_path_factory):
+    return {style: teach(tiny(style), tmp_path_factory.mktemp(style)) for style in ("r1", "qwen3")}
+
+
+def table(path, chosen, rejected):
+    rows = [
+        {"problem": problem, "answer": "7", "text": text, "correct": True}
+        for problem in PROBLEMS
+        for text in (chosen, rejected)
+    ]
+    pd.DataFrame(rows).to_parquet(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def commands(talkers, tmp_path_factory):
+    data = table(tmp_path_factory.mktemp("data") / "train.parquet", solution(0), solution(12))
+    return {
+        style: ["dpo", "--model", str(model), "--data", str(data), *QUICK]
+        for style, model in talkers.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def undisturbed(commands, tmp_path_factory):
+    """The folders of runs that nothing went wrong in."""
+    home = tmp_path_factory.mktemp("undisturbed")
+    with chdir(home):
+        for style, command in commands.items():
+            main([*command, "--out", style])
+    return {style: home / style for style in commands}
+
+
+def weights(out, epoch=2):
+    tensors = load_file(out / "epochs" / str(epoch) / ADAPTER_FILES[1])
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
+def assert_same_run(out, other):
+    torch.testing.assert_close(weights(out), weights(other), rtol=0, atol=1e-3)
+    assert not torch.allclose(weights(out, 1), weights(out), atol=1e-3)
+    assert read_folder(out).facts["chosen"] == read_folder(other).facts["chosen"]
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The number of each update that is made; `steps.faults[n]` is raised once, at update n."""
+
+    class Steps(list):
+        faults = {}  # noqa: RUF012
+
+    made, step = Steps(), PackedTrainer.compute_loss
+
+    def counted(trainer, *args, **kwargs):
+        if fault := made.faults.pop(trainer.state.global_step + 1, None):
+            raise fault
+        made.append(trainer.state.global_step + 1)
+        return step(trainer, *args, **kwargs)
+
+    monkeypatch.setattr(PackedTrainer, "compute_loss", counted)
+    return made
+
+
+def last_words(thinktrim, capsys, *command):
+    with pytest.raises(SystemExit) as exit:
+        thinktrim(*command)
+    assert exit.value.code
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
+    talkers, thinktrim, refusal, monkeypatch, tiny
+):
+    pd.DataFrame({"problem": PROBLEMS, "answer": "7"}).to_csv("problems.csv", index=False)
+    model = ["--model", talkers["r1"], "--data", "problems.csv", "--engine", "transformers"]
+    thinktrim("sweep", *model, "--budgets", 40, "--samples", 4)
+    assert "was made for the weights of" in refusal("dpo", "--model", tiny())
+    Path("fine_tuning_dpo").mkdir()
+    monkeypatch.chdir("fine_tuning_dpo")
+    printed = thinktrim("dpo", *QUICK, "--samples", 2, "--max-accuracy-loss", 0.05)
+    out = OUT.resolve()
+    monkeypatch.chdir("..")
+
+    facts, sweep = read_folder(out, "dpo").facts, read_folder(latest.recall("sweep"))
+    assert latest.recall("adapter") == out
+    assert "validation problems are too few to tell" in printed.out
+    assert facts["model"] == sweep.facts["model"]
+    assert facts["labelling_seconds"] == sweep.facts["seconds"]
+    assert facts["seconds"] > 0
+    assert facts["pairs"] + sum(facts["counts"]["problems without a pair"].values()) == len(
+        PROBLEMS
+    )
+    splits = pd.read_parquet(sweep.path).groupby("problem_id")["split"].first()
+    assert set(splits[pd.read_parquet(out / "pairs.parquet")["problem_id"]]) == {"train"}
+    assert set(pd.read_parquet(out / "epochs/1/validation")["split"]) == {"validation"}
+
+    held_out = ["--split", "test", "--budget", 40, "--samples", 2]
+    for name, wearing in {"base_tokens": [], "tokens": ["--adapter", out]}.items():
+        thinktrim("evaluate", *model, *held_out, *wearing, "--out", name)
+        tokens = pd.read_parquet(name)["total_tokens"].mean()
+        assert tokens == pytest.approx(facts["test"][name], rel=0.1)
+    assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
+
+
+@pytest.mark.parametrize("style", ["r1", "qwen3"])
+def test_the_adapter_loads_unaided_in_peft(undisturbed, talkers, style):
+    network = AutoPeftModelForCausalLM.from_pretrained(undisturbed[style])
+    prompter = Model(ModelConfig(model=str(talkers[style]))).prompter
+    prompt = prompter.problem(PROBLEMS[0])
+    ids = network.generate(torch.tensor([prompt]), max_new_tokens=40, do_sample=False)
+    assert prompter.decode(ids[0, len(prompt) :].tolist()) == solution(0)
+
+
+@pytest.mark.skipif(not (torch.cuda.is_available() and find_spec("vllm")), reason="needs vLLM")
+def test_vllm_judges_the_saved_adapters(commands, thinktrim):
+    thinktrim(*commands["r1"], "--engine", "vllm")
+    facts = read_folder(OUT).facts
+    assert read_folder(OUT / "epochs/1/validation").facts["engine"] == "vllm"
+    assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
+
+
+def test_a_worse_model_is_not_handed_over_unless_that_is_allowed(talkers, thinktrim, steps):
+    data = table(Path("train.parquet"), solution(0, answer=3), solution(12))
+    command = ["dpo", "--model", talkers["r1"], "--data", data, *QUICK, "--epochs", 9]
+    command += ["--patience", 2, "--lora-targets", "v_proj", "o_proj", "down_proj"]
+    assert "No checkpoint qualified" in thinktrim(*command).out
+    assert [row["epoch"] for row in read_folder(OUT).facts["checkpoints"]] == [1, 2]
+    assert latest.recall("adapter") is None
+    assert not list(OUT.glob("adapter*"))
+
+    assert "Chose epoch" in thinktrim(*command, "--max-accuracy-loss", 1).out
+    assert (OUT / ADAPTER_FILES[1]).exists()
+    made = len(steps)
+    assert "lost more than --max-accuracy-loss 0.02" in thinktrim(*command).out
+    assert not list(OUT.glob("adapter*"))
+    assert len(steps) == made == max(steps)
+
+
+@pytest.mark.parametrize(
+    ("style", "fault", "words"),
+    [
+        ("r1", KeyboardInterrupt(), "run the same command"),
+        ("qwen3", torch.OutOfMemoryError("CUDA out of memory"), "raise --accumulation"),
+    ],
+)
+def test_a_resumed_run_ends_with_the_same_weights(
+    commands, undisturbed, thinktrim, capsys, steps, style, fault, words
+):
+    steps.faults[11] = fault
+    assert words in last_words(thinktrim, capsys, *commands[style])
+    assert not list(OUT.glob("adapter*"))
+    scored = (OUT / "checkpoints/reference.parquet").stat().st_mtime_ns
+    steps.clear()
+    thinktrim(*commands[style])
+    assert steps[0] == 10
+    assert (OUT / "checkpoints/reference.parquet").stat().st_mtime_ns == scored
+    assert_same_run(OUT, undisturbed[style])
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("trapped",)
+
+
+@pytest.mark.parametrize("name", ["optimizer.pt", ADAPTER_FILES[1], "trainer_state.json", "trap"])
+def test_a_damaged_save_gives_way_to_the_one_before(commands, undisturbed, thinktrim, steps, name):
+    shutil.copytree(undisturbed["r1"], OUT)
+    before, last = sorted(OUT.glob("checkpoints/checkpoint-*"))
+    os.truncate(OUT / "epochs/2" / ADAPTER_FILES[1], 99)
+    if name == "trap":
+        (last / "optimizer.pt").write_bytes(pickle.dumps(Trap(), protocol=2))
+    else:
+        os.truncate(last / name, (last / name).stat().st_size // 2)
+    assert "is damaged" in thinktrim(*commands["r1"]).err
+    assert steps[0] == json.loads((before / "trainer_state.json").read_text())["global_step"] + 1
+    assert_same_run(OUT, undisturbed["r1"])
+    assert not Path("trapped").exists()
+
+
+def test_a_full_disk_is_named_and_survived(commands, undisturbed, thinktrim, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    adapter_size = (undisturbed["r1"] / ADAPTER_FILES[1]).stat().st_size
+    for room in (adapter_size - 1, adapter_size + 1):  # the optimiser's state is twice as large
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            assert "free some space" in last_words(thinktrim, capsys, *commands["r1"])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    thinktrim(*commands["r1"])
+    assert_same_run(OUT, undisturbed["r1"])
+
+
+def test_the_script_carries_on_after_a_kill(commands, undisturbed, thinktrim):
+    script = [sys.executable, fine_tuning.__file__, *commands["r1"][1:]]
+    with subprocess.Popen(script, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (OUT / "epochs/1/validation").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -9
+    thinktrim(*commands["r1"])
+    assert_same_run(OUT, undisturbed["r1"])
+    solved = pd.read_parquet(OUT / "epochs/1/validation")
+    assert len(solved) == sum(split_of(problem) == "validation" for problem in PROBLEMS)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="two processes cannot share a GPU")
+def test_two_processes_train_as_one_does(commands, thinktrim):
+    # Dropout is drawn apart in each process, and a short last batch is filled up.
+    command = [*commands["r1"], "--lora-dropout", "0", "--limit", "58"]
+    thinktrim(*command, "--out", "alone")
+    assert read_folder(Path("alone")).facts["pairs"] % 8 == 0
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
+    launch += ["--num_processes", "2", "--main_process_port", str(20000 + os.getpid() % 10000)]
+    ended = subprocess.run(
+        [*launch, fine_tuning.__file__, *command[1:]], capture_output=True, text=True, timeout=200
+    )
+    assert ended.stdout.count("Chose epoch") == 1, ended.stderr
+    assert (OUT / "epochs/1/validation/2-of-2").is_dir()
+    assert (weights(OUT) - weights(Path("alone"))).norm() < 0.05 * weights(OUT).norm()
+    assert (
+        read_folder(OUT).facts["test"]["problems"]
+        == read_folder(Path("alone")).facts["test"]["problems"]
+    )
+
+
+def test_other_settings_other_data_and_a_second_writer_are_refused(
+    commands, undisturbed, thinktrim, capsys
+):
+    def refused(*flags):
+        return last_words(thinktrim, capsys, *commands["r1"], "--out", undisturbed["r1"], *flags)
+
+    assert "made with beta 0.1, not 0.5" in refused("--beta", 0.5)
+    other = table(Path("other.parquet"), solution(1), solution(12))
+    assert "made with pairs" in refused("--data", other)
+    with write_folder(undisturbed["r1"], "dpo", read_folder(undisturbed["r1"]).settings):
+        assert "Another command is writing" in refused()
+
+
+def test_mistakes_get_one_line(commands, refusal, talkers):
+    command = commands["r1"]
+    alike = table(Path("alike.parquet"), solution(12), solution(13))
+    assert "run `thinktrim sweep`" in refusal("dpo")
+    assert "holds no sweep" in refusal("dpo", "--sweep", "nowhere")
+    assert "no file or folder nowhere.parquet" in refusal("dpo", "--data", "nowhere.parquet")
+    assert "give only one" in refusal(*command, "--sweep", "generated")
+    assert "gives no pairs" in refusal(*command, "--data", alike)
+    assert "no validation problem" in refusal(*command, "--limit", 2)
+    assert "do not split into 3" in refusal(*command, "--accumulation", 3)
+    assert "no layer query" in refusal(*command, "--lora-targets", "query")
+    missing = ["--model", talkers["r1"], "--data", "demo", "--adapter", OUT]
+    assert f"no {OUT} for --adapter" in refusal("evaluate", *missing)
+    assert not OUT.exists()

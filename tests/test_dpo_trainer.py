@@ -1,0 +1,87 @@
+"""The quick trainer makes the update that the stock one does."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
+from benchmarks.dpo import random_pairs
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.fine_tuning_dpo import trainer as module
+from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, PairTrainer, arguments
+
+PAIRS = random_pairs(4, (8, 12, 40), 500)
+
+
+class Gradient(TrainerCallback):
+    def on_pre_optimizer_step(self, *_, model, **__):
+        self.value = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+
+
+def build(folder, out, stock=False, dtype=torch.float32, **changes):
+    config = DpoConfig(**{"pairs_per_step": 4, "epochs": 1, "lora_dropout": 0} | changes)
+    network = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    given = network, AutoTokenizer.from_pretrained(folder), PAIRS, config
+    if stock:
+        return PairTrainer(*given, arguments(config, out))
+    trainer = PackedTrainer(*given, out)
+    trainer.use_reference(trainer.score_reference())
+    return trainer
+
+
+def update(trainer):
+    """The loss and unclipped gradient of one step, from an adapter that already has an effect."""
+    noise = torch.Generator().manual_seed(1)
+    for name, weight in trainer.model.named_parameters():
+        if "lora_" in name:
+            weight.data.copy_(0.05 * torch.randn(weight.shape, generator=noise))
+    trainer.args.max_grad_norm = 0
+    trainer.add_callback(gradient := Gradient())
+    return trainer.train().training_loss, gradient.value
+
+
+def assert_alike(ours, stock, tolerance=1e-4):
+    assert ours[0] == pytest.approx(stock[0], rel=tolerance)
+    assert (ours[1] - stock[1]).norm() < tolerance * stock[1].norm()
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(
+    "changes", [{}, {"likelihood_weight": 0}, {"likelihood_weight": 3, "accumulation": 4}]
+)
+def test_loss_and_gradient_match_the_stock_trainer(tiny, tmp_path, monkeypatch, changes, recompute):
+    monkeypatch.setattr(module, "_activations_fit", lambda *_: not recompute)
+    trainer = build(tiny(), tmp_path, **changes)
+    stock = build(tiny(), tmp_path, stock=True, **changes | {"accumulation": 1})
+    assert_alike(update(trainer), update(stock))
+    assert trainer.model.is_gradient_checkpointing == recompute
+
+
+def test_they_match_in_mixed_precision_as_on_a_gpu(tiny, tmp_path, monkeypatch):
+    config = module.DPOConfig
+    monkeypatch.setattr(module, "_activations_fit", lambda *_: False)
+    original = config.__post_init__
+    monkeypatch.setattr(config, "__post_init__", lambda s: (setattr(s, "bf16", True), original(s)))
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    shape = {"model_type": "qwen2", "num_attention_heads": 4, "num_key_value_heads": 2}
+    trainer = build(tiny(**shape), tmp_path, dtype=torch.bfloat16)
+    ours = update(trainer)
+    assert trainer.accelerator.native_amp
+    assert ours[1].dtype == torch.float32  # or small updates would vanish
+    assert_alike(ours, update(build(tiny(**shape), tmp_path, True, torch.bfloat16)), 0.05)
+
+
+def test_a_model_with_an_attention_window_keeps_it(tiny, tmp_path):
+    folder = tiny(model_type="mistral", sliding_window=8)
+    assert_alike(update(build(folder, tmp_path)), update(build(folder, tmp_path, stock=True)))
+
+
+def test_each_epoch_runs_each_real_token_once_and_builds_no_logits(tiny, tmp_path):
+    trainer = build(tiny(), tmp_path, epochs=3)
+    seen, logits = [], []
+    embedding, head = trainer.model.get_input_embeddings(), trainer.model.get_output_embeddings()
+    embedding.register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
+    head.register_forward_hook(lambda *call: logits.append(call))
+    trainer.train()
+    real = sum(2 * len(p.prompt_ids) + len(p.chosen_ids) + len(p.rejected_ids) for p in PAIRS)
+    assert seen == [real] * 3
+    assert not logits
