@@ -85,7 +85,8 @@ def make_tokenizer(style: str, vocab_size: int) -> PreTrainedTokenizerFast:
     )
     spec = json.loads(bpe.to_str())
     vocabulary = spec["model"]["vocab"]
-    vocabulary |= {f"Ġw{token}": token for token in range(len(vocabulary), size)}
+    # The rest are numbers. One in six closes a box, so forced answers are as long as real ones.
+    vocabulary |= {f"{n}{'' if n % 6 else '}'}": n for n in range(len(vocabulary), size)}
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(json.dumps(spec)),
         bos_token=START,

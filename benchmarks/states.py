@@ -34,7 +34,7 @@ def tapped_requests(model: Model, data: str, dtype: str) -> tuple[list[Request],
     )
     engine.free_tokens = 10**9
     seen: Counter[str] = Counter()
-    scheduler = engine.core.engine_core.scheduler
+    scheduler = engine.scheduler
     schedule = scheduler.schedule
 
     def counted(*arguments: Any) -> Any:

@@ -11,11 +11,11 @@ from transformers import AutoModel
 SAMPLING: dict[str, Any] = {"temperature": 0.6, "top_p": 0.95}
 
 
-def start_vllm(folder: Path) -> Any:
+def start_vllm(folder: Path, **engine_args: Any) -> Any:
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # quicker than the default, at this size
     from vllm import LLM
 
-    return LLM(str(folder), max_model_len=4096, gpu_memory_utilization=0.8)
+    return LLM(str(folder), **{"max_model_len": 4096, "gpu_memory_utilization": 0.85} | engine_args)
 
 
 def vllm_generate(llm: Any, prompts: list[list[int]], lengths: list[int]) -> list[list[int]]:

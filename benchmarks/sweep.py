@@ -1,7 +1,7 @@
 """Times the forced sweep and the dynamic policy on a GPU, beside stock vLLM, in one run.
 
 python -m benchmarks.sweep. The weights are random, in R1-Distill-1.5B's shape, so every trace runs
-to its budget and every forced answer to its limit. Each side has the GPU to itself.
+to its budget; forced answers average seven tokens, as SmolLM2's do. Each side has the GPU to itself.
 """
 
 import argparse
@@ -70,15 +70,13 @@ def patient_policy(hidden_size: int) -> DynamicPolicy:
     return DynamicPolicy(network, 1, Calibration(-100, 0, 0, 0, 0, 0), 50)
 
 
-def ours(folder: Path, count: int) -> dict[str, Any]:
-    config = SweepConfig(model=str(folder), generated_dir=folder.parent / "sweep", engine="vllm")
+def ours(folder: Path, count: int, scratch: Path) -> dict[str, Any]:
+    config = SweepConfig(model=str(folder), generated_dir=scratch / "sweep", engine="vllm")
     with Model(config) as model:
         thinker = Thinker(model, Sampling())
         thinker.reserve(problems(count), max(BUDGETS))
         start_up, engine = timed(lambda: model.engine)
-        sweep(
-            replace(config, generated_dir=folder.parent / "warm", budgets=(60,)), model, problems(8)
-        )
+        sweep(replace(config, generated_dir=scratch / "warm", budgets=(60,)), model, problems(8))
         result = {
             "start_up": start_up,
             "sweep": timed(lambda: sweep(config, model, problems(count)))[0],
@@ -107,7 +105,7 @@ def ours(folder: Path, count: int) -> dict[str, Any]:
     return result
 
 
-def theirs(folder: Path, count: int) -> dict[str, Any]:
+def theirs(folder: Path, count: int, _: Path) -> dict[str, Any]:
     prompter = Model(ModelConfig(model=str(folder))).prompter
     prompts = [prompter.problem(problem.text) for problem in problems(count)]
     start_up, llm = timed(lambda: stock.start_vllm(folder))
@@ -132,11 +130,12 @@ def apart[T](work: Callable[..., T], *arguments: object) -> T:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=128)
-    count = parser.parse_args().problems
+    parser.add_argument("--model", type=Path, help="a model folder to use in place of a new one")
+    arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        folder = apart(make_model, Path(scratch, "model"), "r1-1.5b")
+        folder = arguments.model or apart(make_model, Path(scratch, "model"), "r1-1.5b")
         results = {}
         for side, work in (("thinktrim", ours), ("stock", theirs)):
-            results[side] = apart(work, folder, count)
+            results[side] = apart(work, folder, arguments.problems, Path(scratch))
             print(json.dumps({side: results[side]}), flush=True)
     print(json.dumps({"speed_up": results["stock"]["sweep"] / results["thinktrim"]["sweep"]}))

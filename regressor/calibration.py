@@ -7,11 +7,11 @@ from statistics import NormalDist
 import numpy as np
 
 from thinktrim.configs.fit import CONFIDENCE, MAX_ACCURACY_LOSS, TargetConfig
+from thinktrim.metrics import loss_bounds
 
 # A price is the accuracy worth giving up to save all the tokens of an average full solution.
 # Negative prices favour thinking, so the list leads smoothly from the full budget to the least.
 PRICES = np.concatenate([-np.geomspace(1, 0.003, 12), [0], np.geomspace(0.003, 10, 120)])
-DRAWS = 4000
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,6 @@ class Calibration:
             f" points (at most {self.loss_bound * 100:.1f} with {CONFIDENCE:.0%} confidence), on"
             f" {self.problems:,} problems that it had not seen. {self.note or ''}"
         ).strip()
-
-
-def loss_bounds(losses: np.ndarray) -> np.ndarray:
-    """An upper confidence bound on the mean of each column of values that are at most 1.
-
-    This is Gaffke's bound: a Bayesian bootstrap with one more problem added, the worst possible.
-    It is Clopper and Pearson's for 0/1 values, and is not fooled by seeing no loss in a few.
-    """
-    rng = np.random.default_rng(0)
-    losses = np.vstack([losses, np.ones(losses.shape[1])]).astype(np.float32)
-    means = []
-    for _ in range(DRAWS // 500):
-        weights = rng.standard_exponential((500, len(losses)), dtype=np.float32)
-        means.append(weights @ losses / weights.sum(1, keepdims=True))
-    return np.quantile(np.concatenate(means), CONFIDENCE, axis=0)
 
 
 def calibrate(

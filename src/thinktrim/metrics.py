@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from thinktrim.configs.fit import CONFIDENCE
+
 RESAMPLES = 2000
 LEVEL = 0.95
 
@@ -52,6 +54,21 @@ def difference(changes: np.ndarray) -> Estimate:
 def _widened(values: np.ndarray, *extremes: float) -> Estimate:
     found = Estimate.of(values.mean(), resampled_means(np.append(values, extremes)))
     return Estimate(found.value, min(found.low, found.value), max(found.high, found.value))
+
+
+def loss_bounds(losses: np.ndarray) -> np.ndarray:
+    """An upper confidence bound on the mean of each column of values that are at most 1.
+
+    This is Gaffke's bound: a Bayesian bootstrap with one more problem added, the worst possible.
+    It is Clopper and Pearson's for 0/1 values, and is not fooled by seeing no loss in a few.
+    """
+    rng = np.random.default_rng(0)
+    losses = np.vstack([losses, np.ones(losses.shape[1])]).astype(np.float32)
+    means = []
+    for _ in range(2 * RESAMPLES // 500):
+        weights = rng.standard_exponential((500, len(losses)), dtype=np.float32)
+        means.append(weights @ losses / weights.sum(1, keepdims=True))
+    return np.quantile(np.concatenate(means), CONFIDENCE, axis=0)
 
 
 def by_problem(rollouts: pd.DataFrame) -> pd.DataFrame:

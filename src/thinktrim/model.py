@@ -63,6 +63,9 @@ class Model:
         if not tokenizer.chat_template:
             raise UserError(f"{config.model} has no chat template; use a chat or reasoning model.")
 
+        if not tokenizer.is_fast:
+            raise UserError(f"{config.model} has no tokenizer.json; convert its tokenizer to one.")
+
         ends = [tokenizer.eos_token_id]
         if (self.folder / "generation_config.json").exists():
             listed = GenerationConfig.from_pretrained(self.folder).eos_token_id

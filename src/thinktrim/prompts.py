@@ -97,7 +97,7 @@ class Prompter:
     def decode(self, ids: list[int]) -> str:
         if ids and ids[-1] in self.markers.ends:
             ids = ids[:-1]
-        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+        return self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
 
 
 def detect_style(name: str, tokenizer: "PreTrainedTokenizerBase") -> StyleName:

@@ -67,7 +67,7 @@ class Engine(Protocol):
     def submit(self, request: Request) -> None: ...
 
     def step(self) -> list[Request]:
-        """Generates a token for each running request, and returns those that finished."""
+        """Takes the running requests a token or a few further, and returns those that finished."""
 
     def use_rule(self, rule: StopRule | None) -> None:
         """While a rule is set, it may end the thinking of any request that has a budget."""

@@ -24,6 +24,7 @@ from thinktrim.weights import adapter_rank, best_device, describe
 
 TESTED_VERSION = "0.26."
 MAX_REQUESTS = 1024
+BURST = 16
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
 
 
@@ -61,6 +62,7 @@ class VllmEngine:
             "tensor_parallel_size": config.tensor_parallel_size,
             "trust_remote_code": config.trust_remote_code,
             "enable_prefix_caching": True,
+            "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "skip_tokenizer_init": True,
             "use_tqdm_on_load": False,
             "worker_extension_cls": f"{__name__}.{WorkerExtension.__name__}",
@@ -76,7 +78,10 @@ class VllmEngine:
                 f"vLLM could not start ({first_line(error)}); free the GPU, change"
                 " --gpu-memory-utilization, or use --engine transformers."
             ) from error
-        self.core = self.llm.llm_engine.engine_core
+        self.core = self.llm.llm_engine.engine_core.engine_core
+        self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
+        self.burst = 1 if self.scheduler.has_mamba_layers else BURST
+        self.scheduler.num_lookahead_tokens = self.burst - 1
         self.core.collective_rpc("install_tap", args=(markers,))
         cache = self.llm.llm_engine.vllm_config.cache_config
         self.free_tokens = cache.num_gpu_blocks * cache.block_size
@@ -90,9 +95,10 @@ class VllmEngine:
         return len(self.running) < MAX_REQUESTS and self.free_tokens > 0
 
     def submit(self, request: Request) -> None:
-        from vllm import SamplingParams
+        from vllm.sampling_params import SamplingParams
         from vllm.v1.request import Request as InnerRequest
 
+        assert len(request.prompt) + request.max_tokens <= self.scheduler.max_model_len
         name = str(next(self.numbers))
         self.running[name] = request
         self.free_tokens -= _own_tokens(request)
@@ -106,32 +112,86 @@ class VllmEngine:
             extra_args={"tap": (cut_position(request, self.markers), request.states_every or 0)},
         )
         inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
-        core = self.core.engine_core
         if (parent := request.parent) and parent.cache:
             # Hashing a long trunk again for each of its forks would cost more than their answers.
             shared = shared_length(parent.prompt + parent.ids, request.prompt)
-            inner.block_hashes += parent.cache[: shared // core.scheduler.hash_block_size]
-        inner._block_hasher = core.request_block_hasher
+            inner.block_hashes += parent.cache[: shared // self.scheduler.hash_block_size]
+        inner._block_hasher = self.core.request_block_hasher
         inner.update_block_hashes()
         request.cache = inner.block_hashes if request.forkable else None
-        core.add_request(inner)
+        self.core.add_request(inner)
 
     def step(self) -> list[Request]:
-        running, ends = self.running, self.markers.ends
-        names = []
-        for output in self.core.get_output().outputs:
-            request, tokens = running.get(output.request_id), output.new_token_ids
-            if request is not None and (
-                (tokens and request.add(tokens[0], ends)) or output.finish_reason is not None
-            ):
-                names.append(output.request_id)
-        if not names:
+        """Schedules once, then decodes a burst of tokens in the blocks that were set aside.
+
+        With a small model, vLLM's scheduler takes longer over each token than the GPU does.
+        """
+        plan = self.scheduler.schedule()
+        if not plan.total_num_scheduled_tokens:
+            self.executor.execute_model(plan)
             return []
-        self.core.abort_requests(names)
-        lengths = {name: len(running[name].ids) for name in names}
+        inner, ends = self.scheduler.requests, self.markers.ends
+        rows = {
+            n: self.running[n] for n in plan.num_scheduled_tokens if not inner[n].is_prefill_chunk
+        }
+        finished: list[str] = []
+        pending = self._launch(plan)
+        for left in reversed(range(self.burst)):
+            # The next step is launched before this one is read, so the GPU does not wait.
+            worthwhile = left and len(finished) <= len(rows) // 2
+            following = self._launch_next(rows) if worthwhile else None
+            output = pending.result()
+            for name, tokens in zip(output.req_ids, output.sampled_token_ids, strict=True):
+                if name in rows and rows[name].add(tokens[0], ends):
+                    del rows[name]
+                    finished.append(name)
+            if (pending := following) is None:
+                break
+        self._report(plan, rows, finished)
+        return self._collect(finished)
+
+    def _launch(self, plan: Any) -> Any:
+        self.executor.execute_model(plan, non_block=True)
+        return self.executor.sample_tokens(None, non_block=True)
+
+    def _launch_next(self, rows: dict[str, Request]) -> Any:
+        """One more token for each row that has room for it after the one now on its way."""
+        from vllm.v1.core.sched.output import SchedulerOutput
+
+        going = {name: row for name, row in rows.items() if len(row.ids) + 1 < row.max_tokens}
+        if not going:
+            return None
+        plan = SchedulerOutput.make_empty()
+        plan.num_scheduled_tokens, plan.total_num_scheduled_tokens = (
+            dict.fromkeys(going, 1),
+            len(going),
+        )
+        cached = plan.scheduled_cached_reqs
+        cached.req_ids, cached.new_block_ids = list(going), [None] * len(going)
+        cached.num_output_tokens = [len(row.ids) + 1 for row in going.values()]
+        cached.num_computed_tokens = [len(row.prompt) + len(row.ids) for row in going.values()]
+        return self._launch(plan)
+
+    def _report(self, plan: Any, rows: dict[str, Request], finished: list[str]) -> None:
+        """Brings the scheduler up to date, as if the burst's last token had been its only one."""
+        from vllm.v1.outputs import ModelRunnerOutput
+
+        self.core.abort_requests(finished)
+        for name, row in rows.items():
+            inner = self.scheduler.requests[name]
+            skipped = row.ids[inner.num_output_tokens : -1]
+            inner.append_output_token_ids(skipped)
+            inner.num_computed_tokens += len(skipped)
+        names = list(plan.num_scheduled_tokens)
+        last = [rows[name].ids[-1:] if name in rows else [] for name in names]
+        order = {name: index for index, name in enumerate(names)}
+        self.scheduler.update_from_output(plan, ModelRunnerOutput(names, order, last))
+
+    def _collect(self, names: list[str]) -> list[Request]:
+        lengths = {name: len(self.running[name].ids) for name in names}
         for name, states in self.core.collective_rpc("take_states", args=(lengths,))[0].items():
-            running[name].states = states
-        finished = [running.pop(name) for name in names]
+            self.running[name].states = states
+        finished = [self.running.pop(name) for name in names]
         self.free_tokens += sum(map(_own_tokens, finished))
         return finished
 
@@ -147,7 +207,7 @@ class VllmEngine:
 
     def close(self) -> None:
         self.core.shutdown()
-        del self.core, self.llm
+        del self.core, self.scheduler, self.executor, self.llm
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -220,7 +280,7 @@ class Tap:
         return output, output.num_sampled, output.num_rejected
 
     def release(self, name: str, length: int) -> list[np.ndarray]:
-        """vLLM runs a step ahead, so there may be a state from after the last token."""
+        """The engine runs a step ahead, so there may be a state from after the last token."""
         del self.tickets[name]
         states = self.states.pop(name)
         return [states[position].copy() for position in sorted(states) if position < length]
