@@ -19,6 +19,7 @@ from thinktrim.engines import Request
 from thinktrim.errors import UserError
 from thinktrim.folders import write_folder
 from thinktrim.model import Model
+from thinktrim.report.distillation import write_distillation
 from thinktrim.rp_opsd import checkpoints, guard
 from thinktrim.rp_opsd.gate import Moments
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
@@ -33,36 +34,42 @@ EXAMPLES = 3  # completions kept with their gates, for the report
 
 def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
     accelerator = start_accelerator(config)
-    processes, leads = accelerator.num_processes, accelerator.is_main_process
     rows, held = hold_out(list(views), config.guard_problems)
     with ExitStack() as stack:
-        last = None
-        if leads:
-            settings = _settings(config, model, views) | {"processes": processes}
+        folder = last = None
+        if accelerator.is_main_process:
+            settings = _settings(config, model, views) | {"processes": accelerator.num_processes}
             folder = stack.enter_context(write_folder(config.folder, "distill", settings))
-            folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
-            last = checkpoints.last_whole(config.folder, processes)
+            last = checkpoints.last_whole(config.folder, accelerator.num_processes)
         last = gather_object([last])[0]
         progress = Progress.load(last) if last else Progress()
-        refuse_collapse(config, progress)
 
-        if len(progress.steps) < config.steps:
+        if len(progress.steps) < config.steps and not _collapse(config, progress):
             policy = Policy(config, model, accelerator.device)
-            if last:
+            if last:  # before DeepSpeed takes its own copy
                 checkpoints.load_adapter(last, policy.network)
-            at_once = -(-max(config.effective_batch_size, len(held)) // processes)
+            at_once = -(-max(config.effective_batch_size, len(held)) // accelerator.num_processes)
             length = max(len(view.student) for view in views.values()) + config.max_new_tokens
             sampler = stack.enter_context(start_sampler(config, model, policy, at_once, length))
             learner = Learner(config, policy, accelerator)
             if last:
                 checkpoints.load_optimizer(last, learner.adamw)
-                learner.moments = progress.moments and Moments(**progress.moments)
-            if leads:
+                learner.moments = Moments(**progress.moments) if progress.moments else None
+            if folder:
+                folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
                 folder.record(engine=sampler.engine.name, device=sampler.engine.device_name)
             accelerator.init_trackers("rp-opsd", asdict(config.to(Recipe)))
             Trainer(config, model, views, rows, held, learner, sampler, progress).run()
-    accelerator.print(f"The adapter is in {checkpoints.checkpoint(config.folder, config.steps)}")
+        if folder:
+            progress.save(config.folder)
+            write_distillation(folder, config.folder / "report.html")
     accelerator.end_training()
+    if not accelerator.is_main_process:
+        return
+    if collapse := _collapse(config, progress):
+        raise UserError(collapse)
+    print(f"The adapter is in {checkpoints.checkpoint(config.folder, config.steps)}")
+    print(config.folder / "report.html")
 
 
 @dataclass
@@ -96,7 +103,8 @@ class Trainer:
                 if looks or self.due(step, config.save_every):
                     network = self.learner.policy.network
                     checkpoints.save(config.folder, network, self.learner.adamw, progress)
-                refuse_collapse(config, progress)
+                if _collapse(config, progress):
+                    return
 
     def due(self, step: int, every: int) -> bool:
         return every > 0 and (step % every == 0 or step == self.config.steps)
@@ -124,7 +132,7 @@ class Trainer:
             )
         typical = list(zip(rows, requests, update.gates, strict=True))[len(rows) // 2 :]
         self.progress.examples = [self.example(*shown) for shown in typical[:EXAMPLES]]
-        self.progress.moments = learner.moments and asdict(learner.moments)
+        self.progress.moments = asdict(learner.moments) if learner.moments else None
         return figures
 
     def look(self, step: int) -> None:
@@ -158,12 +166,12 @@ class Trainer:
         return {"problem": row.translation, "tokens": tokens, "gates": [round(g, 3) for g in gates]}
 
 
-def refuse_collapse(config: DistillConfig, progress: Progress) -> None:
+def _collapse(config: DistillConfig, progress: Progress) -> str | None:
     if not (config.guard_every and progress.checks and progress.checks[-1]["collapse"]):
-        return
+        return None
     good = max(check["step"] for check in progress.checks if not check["collapse"])
     best = checkpoints.checkpoint(config.folder, good) if good else "the base model"
-    raise UserError(
+    return (
         f"Training collapsed by step {progress.checks[-1]['step']}: on held-out problems,"
         f" {progress.checks[-1]['collapse']}. The last good one is {best}; use it, start anew with"
         " --teacher frozen or a lower --learning-rate, or carry on with --guard-every 0."
