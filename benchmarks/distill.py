@@ -1,8 +1,9 @@
 """Times a whole RP-OPSD step against a plain one, on one engine, and ends with a line of JSON.
 
 The plain step samples one batch with the adapter, and then learns from four full tensors of logits
-with gradient checkpointing, in micro-batches of whichever size is quickest. Weights and prompts are
-random, and every completion runs to its full length.
+with gradient checkpointing, in micro-batches of whichever size is quickest. It gets our engine too,
+so the ratio owes nothing to that. Weights and prompts are random, and every completion runs to its
+full length. On vLLM our step is timed twice: with the adapter, and with `--merge-sampler`.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import multiprocessing
 import os
 import random
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from itertools import batched
+from itertools import batched, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,6 +37,7 @@ from thinktrim.rp_opsd.gate import Moments, gate
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
 from thinktrim.rp_opsd.loss import kl, log_probabilities, token_terms
 from thinktrim.rp_opsd.policy import Policy
+from thinktrim.rp_opsd.progress import Progress
 from thinktrim.rp_opsd.sampler import LiveSampler, VllmSampler, requests_for
 from thinktrim.rp_opsd.views import Views
 from thinktrim.weights import best_device, describe, load_weights
@@ -93,7 +96,7 @@ class Bench:
         accelerator = start_accelerator(config)
         policy = Policy(config, model, accelerator.device)
         for layer in policy.adapted_layers().values():  # as if it had been trained for a while
-            torch.nn.init.normal_(layer.lora_B["default"].weight, std=1e-3)
+            torch.nn.init.normal_(layer.lora_B["default"].weight, std=3e-3)
         return cls(config, model, views, Learner(config, policy, accelerator))
 
     def sample(self, sampler: Any, tokens: int | None = None) -> list[Request]:
@@ -206,7 +209,8 @@ def profiled(learner: Learner) -> Iterator[list[float]]:
 
 def fill_compile_cache(folder: Path, shape: str) -> None:
     with suppress(ImportError):
-        import_module("vllm.platforms.cuda")  # it changes settings that the cache is keyed by
+        # Choosing its platform, vLLM changes settings that the cache is keyed by.
+        import_module("vllm.platforms").current_platform.is_cuda()
     Bench.build(folder, shape, compile=True).warm_up()
 
 
@@ -279,10 +283,22 @@ def main(shape: str, compile: bool, scratch: Path) -> Figures:
     return figures
 
 
+def sampler_follows(run: Path) -> bool:
+    """Needs a run whose updates stand out from rounding, as with --learning-rate 1e-3."""
+    steps = Progress.load(run).steps
+    gaps = [(now["sampler_gap"], before["stale_gap"]) for before, now in pairwise(steps)]
+    for step, (gap, stale) in enumerate(gaps, 2):
+        print(f"step {step}: KL(sampler ‖ policy) {gap:.2e}; one update behind, {stale:.2e}")
+    return bool(gaps) and all(gap < stale / 5 for gap, stale in gaps)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.distill", description=__doc__)
     parser.add_argument("--shape", choices=SIZES, default="qwen3-1.7b" if GPU else "tiny")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--check", type=Path, help="only check the sampler of this finished run")
     arguments = parser.parse_args()
+    if arguments.check:
+        sys.exit(0 if sampler_follows(arguments.check) else "The sampler did not follow.")
     with TemporaryDirectory() as scratch:
         print(json.dumps(main(arguments.shape, arguments.compile, Path(scratch))), flush=True)

@@ -31,8 +31,11 @@ class Update:
 
 
 def start_accelerator(config: DistillConfig) -> Accelerator:
-    if not torch.cuda.is_available():
+    if "ACCELERATE_USE_DEEPSPEED" in os.environ and not torch.cuda.is_available():
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
+        from deepspeed.ops import __compatible_ops__
+
+        __compatible_ops__["deepspeed_shm_comm"] = False  # gloo does as well, and needs no compiler
     # Made first, this joins CPU processes over gloo, and still lets accelerate choose DeepSpeed.
     processes = PartialState(cpu=not torch.cuda.is_available()).num_processes
     share = config.effective_batch_size // processes

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import torch
+from accelerate import PartialState
 from torch import Tensor
 
 from thinktrim.configs.distill import DistillConfig
@@ -92,7 +93,7 @@ class VllmSampler:
             "max_num_seqs": sizes[-1],
             "compilation_config": {"cudagraph_capture_sizes": sizes},
         }
-        if torch.distributed.is_initialized():  # each process keeps an engine on its own GPU
+        if PartialState().num_processes > 1:  # each keeps an engine on its own GPU
             defaults["distributed_executor_backend"] = "external_launcher"
         self.engine = VllmEngine(
             model.config, model.folder, model.prompter.markers, length, **defaults | engine_args
