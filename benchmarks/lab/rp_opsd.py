@@ -1,0 +1,161 @@
+"""RP-OPSD on a laboratory reasoner that can work a problem out, but reads Swahili poorly.
+
+As in real maths, the working is in symbols that both languages share. The reasoner has met many
+English problems, many Swahili ones beside their English solution, and few Swahili ones alone.
+"""
+
+import argparse
+import json
+import random
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+from transformers import Qwen3ForCausalLM
+
+from benchmarks.commands import thinktrim
+from benchmarks.lab.reasoner import BATCH, END, Example, _batches, make_tokenizer, train
+from benchmarks.lab.task import STEP_WORDS, Chain
+from thinktrim.configs.evaluate import SCORES
+from thinktrim.configs.languages import LANGUAGES
+from thinktrim.problems import split_of
+from thinktrim.prompts import CLOSE, FINAL_ANSWER, Prompter
+from thinktrim.rp_opsd.views import Views, ask
+
+SWAHILI, ENGLISH = LANGUAGES["swa"], LANGUAGES["eng"]
+NUMBERS = ("sifuri", "moja", "mbili", "tatu", "nne", "tano", "sita")
+VERBS = {"+": "ongeza", "-": "toa"}
+MOVES = {step: f"{VERBS[step[0]]} {NUMBERS[int(step[1])]}" for step in STEP_WORDS}
+WORDS = {"Start": "Anza", "so": "hivyo"} | MOVES | {str(n): word for n, word in enumerate(NUMBERS)}
+
+LONGEST_CHAIN, TOKENS = 6, 32
+VIEWS = ("english", "with_solution", "without_solution", "student")
+EARLY_MIX, LATE_MIX = (0.5, 0.4, 0.1, 0), (0.3, 0.3, 0.2, 0.2)
+SWAHILI_LEVEL = 0.5  # the share of Swahili problems solved, at which the reasoner's lessons stop
+PROBLEMS = {"train": 1500, "test": 500}
+
+STEPS = 200
+SETTINGS = ("--steps", STEPS, "--learning-rate", 1e-4, "--lora-rank", 16, "--lora-alpha", 32)
+VARIANTS = {
+    "no_gate": ("--no-gate",),
+    "frozen": ("--teacher", "frozen"),
+    "frozen_no_gate": ("--teacher", "frozen", "--no-gate"),
+}
+
+
+def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
+    teach_reasoner(folder, seed)
+    write_rows(folder, seed)
+    return arms(folder, "base") | arms(folder, "rp_opsd", *SETTINGS, "--seed", seed)
+
+
+def arms(folder: Path, name: str, *flags: object) -> dict[str, dict[str, float]]:
+    """The base model, or one distilled with these flags, on the test problems in both languages."""
+    common = ["--model", folder / "reasoner", "--max-new-tokens", TOKENS]
+    if flags:
+        rows = ("--data", folder / "train.json", "--batch-size", 32, "--save-every", STEPS)
+        thinktrim("distill", *common, *rows, "--guard-every", 25, "--out", folder / name, *flags)
+        common += ["--adapter", folder / name / f"checkpoint-{STEPS}"]
+    results = {}
+    for arm, code, column in ((name, "swa", "problem_swa"), (f"{name}_english", "eng", "problem")):
+        out = folder / "scores" / arm
+        thinktrim(
+            *("evaluate", *common, "--data", folder / "test.json", "--problem-column", column),
+            *("--language", code, "--temperature", 1, "--samples", 2, "--batch-size", 512),
+            *("--out", out),
+        )
+        scores = json.loads((out / SCORES).read_text())
+        results[arm] = {score: scores[score]["value"] for score in ("accuracy", "tokens")}
+    return results
+
+
+def write_rows(folder: Path, seed: int) -> None:
+    """Neither the reasoner nor the adapter ever meets a test problem, in either language."""
+    rng = random.Random(seed)
+    for split, count in PROBLEMS.items():
+        chains: dict[Chain, None] = {}
+        while len(chains) < count:
+            chains[draw(rng, held_out=split == "test")] = None
+        rows = [
+            {
+                "problem": chain.problem,
+                "problem_swa": in_swahili(chain.problem),
+                "solution": working(chain),
+                "answer": str(chain.values[-1]),
+            }
+            for chain in chains
+        ]
+        (folder / f"{split}.json").write_text(json.dumps(rows))
+
+
+def teach_reasoner(folder: Path, seed: int) -> None:
+    """How quickly Swahili is picked up varies by seed, so its lessons stop at a set level."""
+    if (folder / "reasoner" / "model.safetensors").exists():
+        return
+    sentences = [sentence for language in (SWAHILI, ENGLISH) for sentence in astuple(language)[2:]]
+    tokenizer = make_tokenizer([*WORDS, *WORDS.values(), "? { }"], [*sentences, *MOVES.values()])
+    teach, exam = partial(lesson, EARLY_MIX), partial(lesson, (1, 1, 0, 0))
+    model = Qwen3ForCausalLM.from_pretrained(train(folder / "early", seed, tokenizer, teach, exam))
+
+    prompter, rng = Prompter(tokenizer, "r1", [tokenizer.eos_token_id]), random.Random(seed)
+    swahili = _batches(prompter, [lesson((0, 0, 0, 1), prompter, rng) for _ in range(256)])
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-4, betas=(0.9, 0.98), fused=True)
+    while chance_of_no_slip(model, swahili) < SWAHILI_LEVEL:
+        lessons = [lesson(LATE_MIX, prompter, rng) for _ in range(BATCH)]
+        for ids, labels in _batches(prompter, lessons):
+            model(ids, labels=labels, use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    tokenizer.save_pretrained(folder / "reasoner")
+    model.save_pretrained(folder / "reasoner")
+
+
+@torch.no_grad()
+def chance_of_no_slip(model: Any, batches: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
+    losses = [
+        cross_entropy(model(ids).logits[:, :-1].mT, labels[:, 1:], reduction="none").sum(1)
+        for ids, labels in batches
+    ]
+    return torch.exp(-torch.cat(losses)).mean().item()
+
+
+def lesson(
+    mix: tuple[float, ...], prompter: Prompter, rng: random.Random, most_steps: int = LONGEST_CHAIN
+) -> Example:
+    chain, (view,) = draw(rng, most_steps), rng.choices(VIEWS, mix)
+    reply = f"{working(chain)} {CLOSE}{FINAL_ANSWER}{chain.values[-1]}}}{END}"
+    if view == "english":
+        return ask(prompter, ENGLISH, chain.problem), "", reply
+    views = Views.of(prompter, SWAHILI, in_swahili(chain.problem), chain.problem, working(chain))
+    return getattr(views, view), "", reply.replace("so", WORDS["so"])
+
+
+def draw(rng: random.Random, most_steps: int = LONGEST_CHAIN, held_out: bool = False) -> Chain:
+    while True:
+        chain = Chain.draw(rng, min(most_steps, LONGEST_CHAIN))
+        if (split_of(chain.problem) == "test") == held_out:
+            return chain
+
+
+def working(chain: Chain) -> str:
+    """One pass, without the re-checks."""
+    return " ".join(chain.thinking(random.Random(0))).partition(" wait")[0]
+
+
+def in_swahili(text: str) -> str:
+    return " ".join(WORDS.get(word, word) for word in text.split())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="The study, with the ungated and frozen variants.")
+    parser.add_argument("folder", type=Path, help="work here, and resume from it")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    results = study(arguments.seed, arguments.folder)
+    for name, flags in VARIANTS.items():
+        results |= arms(arguments.folder, name, *SETTINGS, "--seed", arguments.seed, *flags)
+    print(json.dumps(results))
