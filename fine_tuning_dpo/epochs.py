@@ -82,11 +82,11 @@ class Epochs(TrainerCallback):
             self.trainer.save_adapter(folder)
 
     def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self.on_progress()
         if epoch := _ended_epoch(state):
             processes().wait_for_everyone()
             self._judge(epoch)
             control.should_training_stop = self._finished()
+        self.on_progress()
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
@@ -96,7 +96,6 @@ class Epochs(TrainerCallback):
         scores = self.pupil.score(folder, self.problems, folder / "validation")
         self.results[epoch] = Result.of(scores, self.base)
         log.info("Epoch %d: %s.", epoch, self.results[epoch])
-        self.on_progress()
 
     def _finished(self) -> bool:
         idle = epochs_without_progress(self.results, self.config.max_accuracy_loss)

@@ -189,8 +189,8 @@ def _fitting() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise UserError(
-            "Training ran out of memory; raise --accumulation or lower --gpu-memory-utilization, and"
-            " run the same command again; finished work is kept."
+            "Training ran out of memory; raise --accumulation or lower --gpu-memory-utilization,"
+            " and run the same command again; finished work is kept."
         ) from error
 
 
@@ -199,7 +199,7 @@ def _chosen_tokens(batch: dict[str, torch.Tensor]) -> torch.Tensor:
 
 
 def _activations_fit(network: Any, pairs: Sequence[Pair], size: int) -> bool:
-    """Whether keeping all of the longest batch's would take under a quarter of memory."""
+    """Whether the longest batch can keep them all in a quarter of memory."""
     lengths = [2 * len(p.prompt_ids) + len(p.chosen_ids) + len(p.rejected_ids) for p in pairs]
     shape, device = network.config, network.device
     width = 3 * getattr(shape, "intermediate_size", 4 * shape.hidden_size) + 20 * shape.hidden_size
