@@ -1,5 +1,6 @@
 """Checkpoints: plain PEFT folders, with what a resume needs beside the adapter and no pickle."""
 
+import json
 import logging
 import os
 import re
@@ -20,7 +21,7 @@ from thinktrim.rp_opsd.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_, WEIGHTS = ADAPTER_FILES
+DESCRIPTION, WEIGHTS = ADAPTER_FILES
 
 
 def checkpoint(run: Path, step: int) -> Path:
@@ -61,6 +62,7 @@ def last_whole(run: Path, processes: int) -> Path | None:
         folder = checkpoint(run, step)
         try:
             Progress.load(folder)
+            json.loads((folder / DESCRIPTION).read_text())
             for name in (WEIGHTS, *map(_optimizer_file, range(processes))):
                 safe_open(folder / name, "pt")
         except (FileNotFoundError, SafetensorError, TypeError, ValueError):

@@ -86,7 +86,7 @@ class VllmSampler:
 
         self.policy, self.merge = policy, config.merge_sampler
         sizes = list(range(8, rows + 8, 8))
-        defaults = {
+        defaults: dict[str, Any] = {
             "lora_rank": 0 if self.merge else config.lora_rank,
             "dtype": "bfloat16" if policy.network.dtype == torch.bfloat16 else "auto",
             "enable_prefix_caching": False,  # a prefix holds for one step only

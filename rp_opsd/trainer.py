@@ -1,8 +1,9 @@
 """The training loop: sample, update, and now and then look for collapse and save."""
 
 import hashlib
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from math import isfinite
@@ -13,7 +14,7 @@ from accelerate.utils import gather_object
 from tokenizers.decoders import DecodeStream
 from tqdm import tqdm
 
-from thinktrim.configs.distill import DistillConfig, Recipe
+from thinktrim.configs.distill import GUARD_STANDARD_ERRORS, DistillConfig, Recipe
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.engines import Request
 from thinktrim.errors import UserError
@@ -28,6 +29,8 @@ from thinktrim.rp_opsd.progress import Progress
 from thinktrim.rp_opsd.rows import Row, hold_out, row_at
 from thinktrim.rp_opsd.sampler import Sampler, requests_for, start_sampler
 from thinktrim.rp_opsd.views import Views
+
+log = logging.getLogger(__name__)
 
 EXAMPLES = 3  # completions kept with their gates, for the report
 
@@ -58,7 +61,8 @@ def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
             if folder:
                 folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
                 folder.record(engine=sampler.engine.name, device=sampler.engine.device_name)
-            accelerator.init_trackers("rp-opsd", asdict(config.to(Recipe)))
+            recipe = asdict(config.to(Recipe))
+            accelerator.init_trackers("rp-opsd", recipe, {"wandb": {"dir": config.folder}})
             Trainer(config, model, views, rows, held, learner, sampler, progress).run()
         if folder:
             progress.save(config.folder)
@@ -85,6 +89,8 @@ class Trainer:
 
     def run(self) -> None:
         config, progress, accelerator = self.config, self.progress, self.learner.accelerator
+        if len(self.held) < min(config.guard_problems, GUARD_STANDARD_ERRORS**2):
+            log.warning("There are too few rows for the guard to tell a collapse from chance.")
         if self.held and not progress.checks:
             self.look(0)  # a new adapter changes nothing, so this is the base model
         done, quiet = len(progress.steps), not accelerator.is_main_process
@@ -119,11 +125,10 @@ class Trainer:
         update = learner.learn(step - 1, [self.views[row] for row in rows], requests)
 
         completions = gather_object([request.ids for request in requests])
+        ends = self.model.prompter.markers.ends
         figures = update.figures | {
             "tokens": fmean(map(len, completions)),
-            "cut_off": fmean(
-                ids[-1] not in self.model.prompter.markers.ends for ids in completions
-            ),
+            "cut_off": fmean(ids[-1] not in ends for ids in completions),
             "seconds": time.perf_counter() - started,
         }
         if not all(map(isfinite, figures.values())):
@@ -160,10 +165,19 @@ class Trainer:
         return requests
 
     def example(self, row: Row, request: Request, gates: list[float]) -> dict[str, Any]:
-        # A stream holds back half a character until the token that completes it.
-        stream, tokenizer = DecodeStream(), self.model.prompter.tokenizer.backend_tokenizer
-        tokens = [stream.step(tokenizer, token) or "" for token in request.ids]
+        tokens = list(_spellings(self.model.prompter.tokenizer, request.ids))
         return {"problem": row.translation, "tokens": tokens, "gates": [round(g, 3) for g in gates]}
+
+
+def _spellings(tokenizer: Any, ids: list[int]) -> Iterator[str]:
+    """Half a character is held back until the token that completes it."""
+    stream = DecodeStream()
+    for token in ids:
+        try:
+            yield stream.step(tokenizer.backend_tokenizer, token) or ""
+        except Exception:  # it has no error of its own for bytes that are not text
+            stream = DecodeStream()
+            yield "\ufffd"
 
 
 def _collapse(config: DistillConfig, progress: Progress) -> str | None:

@@ -9,6 +9,7 @@ import time
 from html.parser import HTMLParser
 from importlib.util import find_spec
 from pathlib import Path
+from shutil import copytree
 
 import pandas as pd
 import pytest
@@ -234,12 +235,12 @@ def test_a_fault_keeps_the_checkpoints_and_the_same_command_carries_on(
     assert_same(tmp_path / "run", unbroken)
 
 
-@pytest.mark.parametrize("name", ["adapter_model.safetensors", "optimizer-0.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["adapter_model.safetensors", "optimizer-0.safetensors", "progress.json"]
+)
 def test_a_truncated_checkpoint_is_made_again(thinktrim, flags, unbroken, tmp_path, name):
-    from shutil import copytree
-
     run = copytree(unbroken, tmp_path / "run")
-    os.truncate(run / "checkpoint-4" / name, 9000)
+    os.truncate(run / "checkpoint-4" / name, (run / "checkpoint-4" / name).stat().st_size - 9)
     assert "checkpoint-4 is damaged" in thinktrim("distill", *flags, "--out", run).err
     assert_same(run, unbroken)
 

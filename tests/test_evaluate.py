@@ -6,11 +6,13 @@ import os
 import subprocess
 from itertools import combinations
 from pathlib import Path
+from shutil import copytree
 from statistics import fmean
 
 import pandas as pd
 import pytest
 
+from thinktrim import cli
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.engines.on_transformers import TransformersEngine
@@ -165,20 +167,16 @@ def test_mistakes_are_refused(refusal, tiny, tmp_path):
 
 def handed_on(tmp_path, script, *arguments, **variables):
     """The settings and the GPUs that a wrapper gives to Python."""
-    from shutil import copytree
-
-    from thinktrim import cli
-
     (python := tmp_path / ".venv" / "bin" / "python").parent.mkdir(parents=True)
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$CUDA_VISIBLE_DEVICES" "$@"\n')
     python.chmod(0o755)
     command = ["bash", copytree(SCRIPTS, tmp_path / "scripts") / script, *arguments]
     printed = subprocess.check_output(command, env={"PATH": os.defpath} | variables, text=True)
     gpus, _, _, *flags = printed.splitlines()
+    configs = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cli, "_run", lambda _, config: configs.append(config), raising=True)
+        patch.setattr(cli, "_run", lambda _, config: configs.append(config))
         patch.setattr(cli, "_check_paths", lambda _: None)
-        configs = []
         cli.main(flags)
     return gpus, {name: str(value) for name, value in vars(configs[0]).items()}
 
