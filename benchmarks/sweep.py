@@ -1,7 +1,7 @@
 """Times the forced sweep and the dynamic policy on a GPU, beside stock vLLM, in one run.
 
 python -m benchmarks.sweep. The weights are random, in R1-Distill-1.5B's shape, so every trace runs
-to its budget; forced answers average seven tokens, as SmolLM2's do. Each side has the GPU to itself.
+to its budget; forced answers average seven tokens, as SmolLM2's do. The sides take turns.
 """
 
 import argparse
@@ -41,7 +41,8 @@ LOADS = {"even": [600] * 256, "uneven": random.Random(0).choices(range(20, 300),
 
 
 def problems(count: int) -> list[Problem]:
-    return load_problems(DataConfig(data="demo", limit=count))
+    """With no answers, so that neither side grades."""
+    return [replace(p, answer=None) for p in load_problems(DataConfig(data="demo", limit=count))]
 
 
 def timed[T](work: Callable[[], T]) -> tuple[float, T]:
@@ -129,7 +130,7 @@ def apart[T](work: Callable[..., T], *arguments: object) -> T:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=128)
+    parser.add_argument("--problems", type=int, default=256)
     parser.add_argument("--model", type=Path, help="a model folder to use in place of a new one")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:

@@ -1,8 +1,13 @@
+import os
+import shutil
 from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

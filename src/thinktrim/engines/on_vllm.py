@@ -24,7 +24,7 @@ from thinktrim.weights import adapter_rank, best_device, describe
 
 TESTED_VERSION = "0.26."
 MAX_REQUESTS = 1024
-BURST = 16
+BURST = 32
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
 
 
@@ -243,7 +243,9 @@ class Tap:
         self.slot_tickets = np.full(runner.max_num_reqs, UNCUT)
         self.slot_every = np.zeros(runner.max_num_reqs, dtype=np.int64)
         self.add_to_runner: Callable[[Any], None] = runner.add_requests
+        self.stock_draw: Callable[..., Any] = runner.sampler.sample
         runner.add_requests, runner.sample = self.add_requests, self.sample
+        runner.sampler.sample = self.draw
 
     def add_requests(self, scheduled: Any) -> None:
         self.add_to_runner(scheduled)
@@ -278,6 +280,16 @@ class Tap:
             for row, state in zip(due.tolist(), copies.numpy(), strict=True):
                 self.states[batch.req_ids[row]][int(generated[row])] = state
         return output, output.num_sampled, output.num_rejected
+
+    def draw(self, logits: torch.Tensor, *batch: Any, **options: Any) -> tuple[Any, Any]:
+        """Requests here use no penalties or biases, so only top-k and greedy rows need vLLM's."""
+        from thinktrim.engines.nucleus import draw
+
+        (slots, host_slots, positions, *_), known = batch, self.runner.sampler.sampling_states
+        if known.any_greedy(host_slots) or (known.top_k.np[host_slots] < known.vocab_size).any():
+            return self.stock_draw(logits, *batch, **options)
+        settings = known.temperature.gpu, known.top_p.gpu, known.seeds.gpu
+        return draw(logits, slots, positions, *settings), logits
 
     def release(self, name: str, length: int) -> list[np.ndarray]:
         """The engine runs a step ahead, so there may be a state from after the last token."""

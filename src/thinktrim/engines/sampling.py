@@ -20,12 +20,15 @@ def sample(logits: torch.Tensor, sampling: Sampling, noise: list[torch.Generator
 
     picks = torch.empty(len(chances), 1, dtype=torch.long, device=chances.device)
     rows = torch.arange(len(chances), device=chances.device)
+    order = torch.arange(chances.shape[1], device=chances.device)
     while len(rows):
         cumulative = chances.cumsum(1)
         draws = torch.stack([1 - torch.rand(1, generator=noise[row]) for row in rows.tolist()])
         drawn = torch.searchsorted(cumulative, draws.to(cumulative) * cumulative[:, -1:])
         picks[rows] = drawn
-        likelier = torch.where(chances > chances.gather(1, drawn), chances, 0).sum(1)
-        outside = likelier >= sampling.top_p
+        own = chances.gather(1, drawn)
+        # Half-precision logits often tie, and then the earlier token counts as the likelier.
+        own = torch.where(order < drawn, own.nextafter(torch.zeros_like(own)), own)
+        outside = (chances * (chances > own)).sum(1) >= sampling.top_p
         rows, chances = rows[outside], chances[outside]
     return (picks if candidates is None else candidates.gather(1, picks))[:, 0]
