@@ -217,6 +217,15 @@ def test_a_resumed_run_ends_with_the_same_weights(
     assert_same_run(OUT, undisturbed[style])
 
 
+def test_a_run_can_carry_on_in_smaller_parts(commands, thinktrim, capsys, steps):
+    steps.faults[5] = torch.OutOfMemoryError("CUDA out of memory")
+    last_words(thinktrim, capsys, *commands["r1"])
+    steps.clear()
+    assert "Chose epoch" in thinktrim(*commands["r1"], "--accumulation", 2).out
+    assert steps[:4] == [4, 4, 5, 5]
+    assert steps[-1] == 2 * -(-read_folder(OUT).facts["pairs"] // 8)
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("trapped",)
