@@ -1,14 +1,14 @@
-"""RP-OPSD on a laboratory reasoner that can work a problem out, but reads Swahili poorly.
+"""RP-OPSD on a laboratory reasoner that can work a problem out, but half knows some Swahili words.
 
-As in real maths, the working is in symbols that both languages share. The reasoner has met many
-English problems, many Swahili ones beside their English solution, and few Swahili ones alone.
+As in real maths, the working is in symbols that both languages share. The reasoner reads Swahili
+problems well when their numbers are digits. It has seldom met the numbers' names, which the
+problems of the study use.
 """
 
 import argparse
 import json
 import random
 from dataclasses import astuple
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +28,17 @@ from thinktrim.rp_opsd.views import Views, ask
 SWAHILI, ENGLISH = LANGUAGES["swa"], LANGUAGES["eng"]
 NUMBERS = ("sifuri", "moja", "mbili", "tatu", "nne", "tano", "sita")
 VERBS = {"+": "ongeza", "-": "toa"}
-MOVES = {step: f"{VERBS[step[0]]} {NUMBERS[int(step[1])]}" for step in STEP_WORDS}
-WORDS = {"Start": "Anza", "so": "hivyo"} | MOVES | {str(n): word for n, word in enumerate(NUMBERS)}
-
+WORDS = {"Start": ("Anza", "Anza"), "?": ("?", "?")}  # in Swahili: with a digit, and spelt out
+WORDS |= {str(n): (str(n), name) for n, name in enumerate(NUMBERS)}
+WORDS |= {
+    step: tuple(f"{VERBS[step[0]]} {amount}" for amount in WORDS[step[1]]) for step in STEP_WORDS
+}
+SWAHILI_LEVEL = 0.5  # the share of Swahili problems solved, at which the lessons stop
+LESSONS = {"english": 3, "student": 3, "with_solution": 3, "without_solution": 1}
 LONGEST_CHAIN, TOKENS = 6, 32
-VIEWS = ("english", "with_solution", "without_solution", "student")
-EARLY_MIX, LATE_MIX = (0.5, 0.4, 0.1, 0), (0.3, 0.3, 0.2, 0.2)
-SWAHILI_LEVEL = 0.5  # the share of Swahili problems solved, at which the reasoner's lessons stop
 PROBLEMS = {"train": 1500, "test": 500}
 
-STEPS = 200
+STEPS = 240
 SETTINGS = ("--steps", STEPS, "--learning-rate", 1e-4, "--lora-rank", 16, "--lora-alpha", 32)
 VARIANTS = {
     "no_gate": ("--no-gate",),
@@ -82,7 +83,7 @@ def write_rows(folder: Path, seed: int) -> None:
         rows = [
             {
                 "problem": chain.problem,
-                "problem_swa": in_swahili(chain.problem),
+                "problem_swa": in_swahili(chain, rng, named=1),
                 "solution": working(chain),
                 "answer": str(chain.values[-1]),
             }
@@ -92,19 +93,22 @@ def write_rows(folder: Path, seed: int) -> None:
 
 
 def teach_reasoner(folder: Path, seed: int) -> None:
-    """How quickly Swahili is picked up varies by seed, so its lessons stop at a set level."""
+    """How quickly the names are picked up varies by seed, so their lessons stop at a set level."""
     if (folder / "reasoner" / "model.safetensors").exists():
         return
     sentences = [sentence for language in (SWAHILI, ENGLISH) for sentence in astuple(language)[2:]]
-    tokenizer = make_tokenizer([*WORDS, *WORDS.values(), "? { }"], [*sentences, *MOVES.values()])
-    teach, exam = partial(lesson, EARLY_MIX), partial(lesson, (1, 1, 0, 0))
-    model = Qwen3ForCausalLM.from_pretrained(train(folder / "early", seed, tokenizer, teach, exam))
+    swahili = [word for forms in WORDS.values() for word in forms if not word.isdigit()]
+    phrases = [*sentences, *(word for word in swahili if " " in word)]
+    tokenizer = make_tokenizer([*WORDS, *swahili, "so hivyo { }"], phrases)
+    model = Qwen3ForCausalLM.from_pretrained(
+        train(folder / "early", seed, tokenizer, lesson, lesson)
+    )
 
     prompter, rng = Prompter(tokenizer, "r1", [tokenizer.eos_token_id]), random.Random(seed)
-    swahili = _batches(prompter, [lesson((0, 0, 0, 1), prompter, rng) for _ in range(256)])
+    exam = _batches(prompter, [lesson(prompter, rng, view="student", named=1) for _ in range(192)])
     optimizer = torch.optim.AdamW(model.parameters(), 5e-4, betas=(0.9, 0.98), fused=True)
-    while chance_of_no_slip(model, swahili) < SWAHILI_LEVEL:
-        lessons = [lesson(LATE_MIX, prompter, rng) for _ in range(BATCH)]
+    while chance_of_no_slip(model, exam) < SWAHILI_LEVEL:
+        lessons = [lesson(prompter, rng, named=0.5) for _ in range(BATCH)]
         for ids, labels in _batches(prompter, lessons):
             model(ids, labels=labels, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -124,14 +128,21 @@ def chance_of_no_slip(model: Any, batches: list[tuple[torch.Tensor, torch.Tensor
 
 
 def lesson(
-    mix: tuple[float, ...], prompter: Prompter, rng: random.Random, most_steps: int = LONGEST_CHAIN
+    prompter: Prompter,
+    rng: random.Random,
+    most_steps: int = LONGEST_CHAIN,
+    view: str | None = None,
+    named: float = 0,
 ) -> Example:
-    chain, (view,) = draw(rng, most_steps), rng.choices(VIEWS, mix)
+    """`named` is the share of numbers that are spelt out. With a translation, a few always are."""
+    chain = draw(rng, most_steps)
+    view = view or rng.choices(list(LESSONS), list(LESSONS.values()))[0]
     reply = f"{working(chain)} {CLOSE}{FINAL_ANSWER}{chain.values[-1]}}}{END}"
     if view == "english":
         return ask(prompter, ENGLISH, chain.problem), "", reply
-    views = Views.of(prompter, SWAHILI, in_swahili(chain.problem), chain.problem, working(chain))
-    return getattr(views, view), "", reply.replace("so", WORDS["so"])
+    problem = in_swahili(chain, rng, named if view == "student" else max(named, 0.1))
+    views = Views.of(prompter, SWAHILI, problem, chain.problem, working(chain))
+    return getattr(views, view), "", reply.replace("so", "hivyo")
 
 
 def draw(rng: random.Random, most_steps: int = LONGEST_CHAIN, held_out: bool = False) -> Chain:
@@ -146,8 +157,8 @@ def working(chain: Chain) -> str:
     return " ".join(chain.thinking(random.Random(0))).partition(" wait")[0]
 
 
-def in_swahili(text: str) -> str:
-    return " ".join(WORDS.get(word, word) for word in text.split())
+def in_swahili(chain: Chain, rng: random.Random, named: float) -> str:
+    return " ".join(WORDS[word][rng.random() < named] for word in chain.problem.split())
 
 
 if __name__ == "__main__":
