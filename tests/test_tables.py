@@ -12,10 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thinktrim import tables
 from thinktrim.configs.data import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, MAX_ROWS, TABLE_SUFFIXES
 from thinktrim.errors import UserError
-from thinktrim.tables import find_column, name_rows, read_table, write_table
+from thinktrim.tables import find_column, json_rows, name_rows, read_table, write_table
 
 ROWS = [["Add 3, then 4.", "007"], ["Halve one; é?", "1/2"], ["Sodium?", "NA"]]
 CSV = 'problem,answer\n"Add 3, then 4.",007\nHalve one; é?,1/2\nSodium?,NA\n'
@@ -89,6 +88,18 @@ def test_every_way_of_saving_gives_the_same_cells(tmp_path, name):
 def test_a_damaged_file_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         read_table(saved(tmp_path, name, content))
+
+
+def test_damaged_parquet_gets_one_line_and_does_not_abort_python(tmp_path):
+    pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "a.parquet", store_schema=False)
+    whole, optional = (tmp_path / "a.parquet").read_bytes(), b"\x25\x02\x18\x07problem"
+    # The footer now calls the column required, against its own statistics.
+    path = saved(tmp_path, "a.parquet", whole.replace(optional, b"\x25\x00" + optional[2:]))
+    command = [sys.executable, "-m", "thinktrim", "problems", path]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    (line,) = ran.stderr.splitlines()
+    assert ran.returncode == 1
+    assert "a.parquet cannot be read" in line
 
 
 def test_a_tsv_may_hold_bare_quotes(tmp_path):
@@ -184,7 +195,7 @@ def test_json_is_read_the_same_through_a_small_window(tmp_path, monkeypatch):
     path = saved(tmp_path, "a.json", json.dumps(RECORDS * 20, indent=1))
     whole = read_table(path)
     for window in range(70, 90):
-        monkeypatch.setattr(tables, "MAX_ROW_CHARACTERS", window)
+        monkeypatch.setattr(json_rows, "MAX_ROW_CHARACTERS", window)
         pd.testing.assert_frame_equal(read_table(path), whole)
 
 
