@@ -1,6 +1,8 @@
 """Excel workbooks."""
 
+import datetime
 import logging
+import math
 import re
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -62,7 +64,7 @@ def write_workbook(rows: Iterable[Sequence[Any]], path: Path) -> None:
     book = openpyxl.Workbook()
     for number, row in enumerate(rows, 1):
         for column, value in enumerate(map(flat, row), 1):
-            if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
+            if _fits_a_cell(value):
                 book.active.cell(number, column, value)
             elif value is not None:
                 unsafe = r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})"
@@ -74,3 +76,12 @@ def write_workbook(rows: Iterable[Sequence[Any]], path: Path) -> None:
                     )
                 book.active.cell(number, column, text).data_type = "s"
     book.save(path)
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """A workbook keeps 15 digits, and knows no infinity and no time zone. The rest become text."""
+    if isinstance(value, datetime.date | datetime.time):
+        return getattr(value, "tzinfo", None) is None
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int) and abs(value) < 10**15
