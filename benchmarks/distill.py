@@ -236,14 +236,16 @@ def main(shape: str, compile: bool, scratch: Path) -> Figures:
     figures = Figures(shape=shape, device=describe(best_device()), sizes=SIZES[shape])
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[name] = str(scratch / name)
-    folder = make_model(scratch / "model", shape, "qwen3")
+    with figures.timing("making_the_model"):
+        folder = make_model(scratch / "model", shape, "qwen3")
     # Compiling takes about as long as vLLM's start, so another process does it meanwhile.
     spawn = multiprocessing.get_context("spawn")
     compiler = spawn.Process(target=fill_compile_cache, args=(folder, shape), daemon=True)
     if GPU and compile:
         compiler.start()
 
-    bench = Bench.build(folder, shape, compile)
+    with figures.timing("loading_the_policy"):
+        bench = Bench.build(folder, shape, compile)
     policy, before = bench.learner.policy, allocated()
     on_vllm = uses_vllm(bench.model.config)
     with figures.timing("engine_start"):

@@ -60,7 +60,7 @@ def main(config: EvaluateConfig) -> None:
             if len(own := accuracy[levels == level])
         }
     path = save_scores(config, model, rollouts, scores, **details)
-    print(f"{len(each):,} problems of {config.data}, {config.samples} solutions to each")
+    print(f"{len(each):,} problems of {config.data}, {len(rollouts):,} solutions")
     print(*(_line(name, score) for name, score in scores.items()), f"Saved in {path}", sep="\n")
 
 

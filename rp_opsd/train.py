@@ -2,6 +2,7 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.languages import LANGUAGES
@@ -13,6 +14,11 @@ from thinktrim.rp_opsd.views import Views
 
 
 def main(config: DistillConfig) -> None:
+    if config.data is None and not Path(config.source).exists():
+        raise UserError(
+            f"There is no {config.source}; put the training rows there, or name a file or a hub"
+            " set with --data (DATA_PATH for scripts/train.sh)."
+        )
     paths = dataset_files(config.source)
     if config.effective_batch_size % (processes := int(os.environ.get("WORLD_SIZE", 1))):
         raise UserError(

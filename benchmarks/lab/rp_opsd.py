@@ -40,11 +40,7 @@ PROBLEMS = {"train": 1500, "test": 500}
 
 STEPS = 240
 SETTINGS = ("--steps", STEPS, "--learning-rate", 1e-4, "--lora-rank", 16, "--lora-alpha", 32)
-VARIANTS = {
-    "no_gate": ("--no-gate",),
-    "frozen": ("--teacher", "frozen"),
-    "frozen_no_gate": ("--teacher", "frozen", "--no-gate"),
-}
+VARIANTS = {"no_gate": ("--no-gate",), "frozen": ("--teacher", "frozen")}
 
 
 def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:

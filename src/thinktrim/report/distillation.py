@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from thinktrim.configs.distill import PROGRESS
+from thinktrim.configs.languages import LANGUAGES
 from thinktrim.errors import UserError
 from thinktrim.folders import RunFolder
 from thinktrim.report.charts import COLOURS, chart
@@ -43,8 +44,12 @@ def write_distillation(run: RunFolder, path: Path) -> None:
         for title, (source, labels) in CURVES.items()
         if progress[source]
     }
-    model = Path(run.facts["model"]["name"]).name
-    write_page(path, "distillation.html", **progress, run=run, model=model, charts=charts)
+    code = run.settings["language"]
+    names = {
+        "model": Path(run.facts["model"]["name"]).name,
+        "language": LANGUAGES[code].name if code in LANGUAGES else code,
+    }
+    write_page(path, "distillation.html", **progress, **names, run=run, charts=charts)
 
 
 def _draw(rows: list[dict[str, Any]], labels: dict[str, str], axes: Axes) -> None:
