@@ -35,7 +35,8 @@ def published_curves(folder: Path) -> pd.DataFrame:
 
 def frontier_score(choices: list[np.ndarray], truth: np.ndarray) -> float:
     points = sorted((BUDGETS[c].mean(), truth[np.arange(len(c)), c].mean()) for c in choices)
-    return float(np.interp(range(32, 225, 16), *zip(*points, strict=True)).mean())
+    tokens, accuracy = np.transpose(points)
+    return float(np.interp(BUDGETS[1:-2], tokens, accuracy).mean())
 
 
 def priced_score(chances: np.ndarray, truth: np.ndarray) -> float:

@@ -1,7 +1,8 @@
 """Times the forced sweep and the dynamic policy on a GPU, beside stock vLLM, in one run.
 
 python -m benchmarks.sweep. The weights are random, in R1-Distill-1.5B's shape, so every trace runs
-to its budget; forced answers average seven tokens, as SmolLM2's do. The sides take turns.
+to its budget; forced answers average seven tokens, as SmolLM2's do. The sides take turns,
+and the whole takes up to ten minutes.
 """
 
 import argparse
@@ -53,11 +54,8 @@ def timed[T](work: Callable[[], T]) -> tuple[float, T]:
 
 def patient_policy(hidden_size: int) -> DynamicPolicy:
     """A full-size policy whose price is so low that it never stops, so the work stays the same."""
-    rng, members, outputs = (
-        np.random.default_rng(0),
-        RECIPES["careful"].folds,
-        3 * len(LEARNT_PRICES),
-    )
+    rng = np.random.default_rng(0)
+    members, outputs = RECIPES["careful"].folds, 3 * len(LEARNT_PRICES)
 
     def layer(inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         kernel = rng.standard_normal((members, inputs, outputs), np.float32) / inputs
@@ -78,10 +76,9 @@ def ours(folder: Path, count: int, scratch: Path) -> dict[str, Any]:
         thinker.reserve(problems(count), max(BUDGETS))
         start_up, engine = timed(lambda: model.engine)
         sweep(replace(config, generated_dir=scratch / "warm", budgets=(60,)), model, problems(8))
-        result = {
-            "start_up": start_up,
-            "sweep": timed(lambda: sweep(config, model, problems(count)))[0],
-        }
+        result = {"start_up": start_up}
+        result["sweep"], _ = timed(lambda: sweep(config, model, problems(count)))
+        print(json.dumps({"thinktrim": result}), flush=True)
 
         def plain(tasks: list[tuple[Problem, int]]) -> int:
             requests = [Request(thinker.prompt(p, 0), n, Sampling(), n) for p, n in tasks]
@@ -116,6 +113,7 @@ def theirs(folder: Path, count: int, _: Path) -> dict[str, Any]:
     # Like thinktrim, it reads states only along each problem's longest trace.
     states = stock.second_pass(folder, prompts, traces[len(BUDGETS) - 1 :: len(BUDGETS)])
     result = {"start_up": start_up, "sweep": generation + states, "second_pass": states}
+    print(json.dumps({"stock": result}), flush=True)
     for load, lengths in LOADS.items():
         prompts = [prompter.problem(problem.text) for problem in problems(len(lengths))]
         seconds, traces = timed(partial(stock.vllm_generate, llm, prompts, lengths))

@@ -46,7 +46,9 @@ class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
     data: str | None = option(None, "a table with a row a solution, in place of a sweep")
     samples: int = option(1, "solutions for each held-out problem", within=(1, inf))
 
-    sweep: Path | None = option(None, "the sweep to make pairs from; the latest when not given")
+    sweep: Path | None = option(
+        None, "the sweep to make pairs from; the latest when not given", existing=True
+    )
     solution_column: str | None = option(None, "the column of --data that holds the solutions")
     out: Path = option(Path("qwen-1.5B-dpo-lora"), "where the adapter and its checkpoints go")
     max_length: int | None = option(

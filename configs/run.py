@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thinktrim.configs.data import DataConfig
+from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.fit import TargetConfig
 from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
-from thinktrim.configs.options import option
+from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BudgetConfig
 
 # With no GPU, no model and no data, these stand in for the flags that were left alone.
@@ -21,7 +22,15 @@ class RunConfig(TargetConfig, DrawConfig, Sampling, BudgetConfig, DataConfig, Mo
     a few minutes: SmolLM2-360M-Instruct on generated word problems.
     """
 
+    dpo: bool = option(False, "also train a DPO adapter, and set it beside the policies")
+    dpo_learning_rate: float = option(DpoConfig.learning_rate, "DPO's learning rate", within=(0, 1))
+    transfer: str | None = option(None, "a second data set, to test every method on as well")
     out: Path | None = option(None, "where everything goes; runs/MODEL-DATA when not given")
     sweep: Path | None = option(
         None, "reuse this sweep, made with the same settings", existing=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dpo and self.adapter:
+            raise UserError("--dpo trains from a plain model; drop it, or drop --adapter.")

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from copy import copy, deepcopy
-from dataclasses import replace
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from thinktrim.engines.on_vllm import VllmEngine
 from thinktrim.evaluate import evaluate
 from thinktrim.fine_tuning_dpo.trainer import processes
 from thinktrim.metrics import by_problem
-from thinktrim.model import Model, fingerprint
+from thinktrim.model import Model
 from thinktrim.problems import Problem
 
 
@@ -47,30 +46,21 @@ class Pupil:
 
     @contextmanager
     def _wearing(self, adapter: Path | None) -> Iterator[Model]:
-        model = copy(self.model)
-        model.identity = replace(
-            model.identity,
-            adapter=str(adapter.resolve()) if adapter else None,
-            adapter_weights=fingerprint(adapter) if adapter else None,
-        )
-        markers = model.prompter.markers
+        model, markers = self.model, self.model.prompter.markers
         if self.on_vllm:
-            if self.vllm is None:
-                length = min(model.context, model._longest)
-                self.vllm = VllmEngine(
-                    self.config, model.folder, markers, length, lora_rank=self.config.lora_rank
-                )
+            self.vllm = self.vllm or VllmEngine(
+                self.config, model.folder, markers, model.length, lora_rank=self.config.lora_rank
+            )
             self.vllm.use_adapter(adapter and adapter.resolve())
-            model._engine = self.vllm
-            yield model
+            yield model.wearing(adapter, self.vllm)
             return
 
         live = deepcopy(get_peft_model_state_dict(self.network, save_embedding_layers=False))
         if adapter:
             set_peft_model_state_dict(self.network, load_peft_weights(str(adapter), "cpu"))
-        model._engine = TransformersEngine(self.network.eval(), markers, self.config.batch_size)
+        engine = TransformersEngine(self.network.eval(), markers, self.config.batch_size)
         with nullcontext() if adapter else self.network.disable_adapter():
-            yield model
+            yield model.wearing(adapter, engine)
         set_peft_model_state_dict(self.network, live)
 
     def close(self) -> None:

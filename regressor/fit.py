@@ -36,7 +36,7 @@ def main(config: FitConfig) -> None:
 
 
 def fit(config: FitConfig) -> Regressor:
-    sweep = config.sweep and read_folder(config.sweep, "sweep")
+    sweep = read_folder(config.sweep, "sweep") if config.sweep else None
     if sweep:
         curves, traces = read_sweep(sweep)
     else:
@@ -68,8 +68,8 @@ def fit(config: FitConfig) -> Regressor:
             static=static.policy,
             dynamic=fitted["dynamic"].policy if "dynamic" in fitted else None,
             recommended=_recommend(fitted, curves, config),
-            model=sweep and Identity(**sweep.facts["model"]),
-            sweep=sweep and str(sweep.path.resolve()),
+            model=Identity(**sweep.facts["model"]) if sweep else None,
+            sweep=str(sweep.path.resolve()) if sweep else None,
             settings=sweep.settings | {"id": sweep.facts["id"]} if sweep else {},
         )
         _write_predictions(config.out / PREDICTIONS, curves, static)

@@ -112,7 +112,7 @@ class Ensemble:
         def arrays(layer: Any) -> tuple[np.ndarray, np.ndarray]:
             return np.array(layer.kernel[...]), np.array(layer.bias[...])
 
-        members = nnx.merge(self.graph, self.weights)
+        members: Any = nnx.merge(self.graph, self.weights)
         layers = [arrays(layer) for layer in (*members.layers, members.head)]
         return Network(self.mean, self.scale, layers, members.skip and arrays(members.skip))
 
@@ -146,7 +146,7 @@ class Ensemble:
                 logits[out] = x[out] @ kernel[member] + biases[member]
             return _cross_entropy(0.5 + 0.5 * np.tanh(logits / 2), y)
 
-        members = nnx.merge(self.graph, self.weights)
+        members: Any = nnx.merge(self.graph, self.weights)
         members.skip.kernel[...] = jnp.asarray(min(kernels, key=held_out_loss))
         members.skip.bias[...] = jnp.asarray(np.stack(biases), jnp.float32)
         _, self.weights = nnx.split(members)

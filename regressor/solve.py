@@ -45,9 +45,9 @@ def solve(config: SolveConfig, model: Model, problems: Sequence[Problem]) -> pd.
     assert config.regressor and config.type and config.out
     regressor = load_regressor(config.regressor)
     policy = Policy.of(regressor, config.type, model)
-    if config.every and policy.rule and config.every != policy.rule.every:
+    if config.every and policy.checks and config.every != policy.checks:
         raise UserError(
-            f"The policy was calibrated to decide every {policy.rule.every} tokens, not"
+            f"The policy was calibrated to decide every {policy.checks} tokens, not"
             f" {config.every}; drop --every, or sweep with --every {config.every} and fit again."
         )
     policy.thinker.reserve(problems, regressor.budgets[-1])
@@ -57,9 +57,7 @@ def solve(config: SolveConfig, model: Model, problems: Sequence[Problem]) -> pd.
     )
     settings |= {"type": config.type, "regressor": digest(config.regressor.read_bytes())}
     with write_folder(config.out, "solve", settings) as folder:
-        folder.record(
-            trained_on=regressor.settings.get("id"), every=policy.rule and policy.rule.every
-        )
+        folder.record(trained_on=regressor.settings.get("id"), every=policy.checks)
         generate(folder, model, problems, policy.job, policy.rule)
         return Shards(folder).rollouts()
 
@@ -90,6 +88,10 @@ class Policy:
         stops = kind == "dynamic" and fitted.calibration.price is not None
         return cls(regressor, kind, thinker, regressor.dynamic if stops else None)
 
+    @property
+    def checks(self) -> int | None:
+        return self.rule.every if self.rule else None
+
     def budget(self, state: np.ndarray) -> int:
         static = self.regressor.static
         forecast = static.network(state[None].astype(np.float32), np)
@@ -103,7 +105,7 @@ class Policy:
             yield [first]
             budget = self.budget(first.states[0])
         solution = yield from self.thinker.solve(
-            task.problem, budget, task.seed, checks=self.rule and self.rule.every, parent=first
+            task.problem, budget, task.seed, checks=self.checks, parent=first
         )
         return Outcome(task, {budget: solution})
 

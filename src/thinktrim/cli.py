@@ -27,6 +27,8 @@ COMMANDS = {
     "dpo": ("dpo:DpoConfig", "fine_tuning_dpo.fine_tuning"),
     "distill": ("distill:DistillConfig", "rp_opsd.train"),
     "evaluate": ("evaluate:EvaluateConfig", "rp_opsd.evaluate"),
+    "report": ("report:ReportConfig", "report.comparison"),
+    "grade": ("grade:GradeConfig", "grade"),
     "download": ("hub:DownloadConfig", "download"),
     "problems": ("data:ProblemsConfig", "problems.show"),
 }
@@ -130,7 +132,7 @@ def _check_paths(config: Config) -> None:
             elif setting.name == "model" and not is_hub_name(name):
                 model_folder(name)
             elif setting.metadata["existing"] and not name.exists():
-                raise UserError(f"There is no {name} for {flag(setting.name)}; check the path.")
+                raise UserError(f"There is no file or folder {name}; check the path.")
 
 
 def _remedy(error: Exception) -> str | None:

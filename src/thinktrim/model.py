@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -21,10 +22,14 @@ class Identity:
 
     name: str
     weights: str
-    adapter: str | None
-    adapter_weights: str | None
     style: StyleName
     hidden_size: int
+    adapter: str | None = None
+    adapter_weights: str | None = None
+
+    def wearing(self, adapter: Path | None) -> Self:
+        path, weights = (str(adapter.resolve()), fingerprint(adapter)) if adapter else (None, None)
+        return replace(self, adapter=path, adapter_weights=weights)
 
     def require(self, other: "Identity", what: str) -> None:
         """Refuses `other` unless `what`, which was made with this model, holds for it too."""
@@ -76,11 +81,9 @@ class Model:
         self.identity = Identity(
             name=str(self.folder.resolve()) if Path(config.model).is_dir() else config.model,
             weights=fingerprint(self.folder),
-            adapter=adapter and str(adapter),
-            adapter_weights=adapter and fingerprint(adapter),
             style=style,
             hidden_size=shape.hidden_size,
-        )
+        ).wearing(adapter)
         self._longest = 0
         self._engine: Engine | None = None
 
@@ -98,11 +101,24 @@ class Model:
             self.close()
 
     @property
+    def length(self) -> int:
+        """The longest request that an engine must hold."""
+        return min(self.context, self._longest or self.context)
+
+    @property
     def engine(self) -> Engine:
         if self._engine is None:
-            length = min(self.context, self._longest or self.context)
-            self._engine = start_engine(self.config, self.folder, self.prompter.markers, length)
+            self._engine = start_engine(
+                self.config, self.folder, self.prompter.markers, self.length
+            )
         return self._engine
+
+    def wearing(self, adapter: Path | None, engine: Engine) -> Self:
+        """A copy that generates on the caller's engine, which already applies `adapter`."""
+        model = copy(self)
+        model.identity = self.identity.wearing(adapter)
+        model._engine = engine
+        return model
 
     def close(self) -> None:
         if self._engine is not None:

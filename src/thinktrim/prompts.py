@@ -45,7 +45,7 @@ class Prompter:
                 " use --style plain."
             )
         *asking, brace = self.encode(FINAL_ANSWER)
-        spelling = tokenizer.convert_ids_to_tokens(brace)
+        spelling = str(tokenizer.convert_ids_to_tokens(brace))
         self.markers = Markers(
             open=vocabulary[OPEN] if self.tagged else None,
             close=vocabulary[CLOSE] if self.tagged else None,

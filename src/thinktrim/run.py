@@ -6,21 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from thinktrim import latest
-from thinktrim.configs.data import DEMO_DATA
-from thinktrim.configs.fit import FitConfig
+from thinktrim.configs.data import DEMO_DATA, DataConfig
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.configs.fit import MAX_ACCURACY_LOSS, FitConfig
 from thinktrim.configs.hub import DEMO_MODEL, L1_MODEL, MATH_DATASET
+from thinktrim.configs.report import ReportConfig
 from thinktrim.configs.run import DEMONSTRATION, RunConfig
 from thinktrim.configs.solve import PolicyName, SolveConfig
 from thinktrim.configs.sweep import SweepConfig
 from thinktrim.engines import has_gpu
 from thinktrim.errors import UserError
+from thinktrim.evaluate import evaluate
+from thinktrim.fine_tuning_dpo.fine_tuning import dpo
 from thinktrim.folders import write_folder
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.regressor.fit import fit
 from thinktrim.regressor.solve import solve
 from thinktrim.regressor.storage import FILE
-from thinktrim.report.comparison import write_report
+from thinktrim.report import comparison
 from thinktrim.sweep import sweep
 
 log = logging.getLogger(__name__)
@@ -40,19 +45,31 @@ def main(config: RunConfig) -> None:
     if demonstration:
         log.info("This is a demonstration on generated problems; --model and --data take your own.")
 
+    second = (
+        load_problems(DataConfig(data=config.transfer, limit=config.limit))
+        if config.transfer
+        else []
+    )
+
+    swept, fitted = config.sweep or out / "sweep", out / "regressor"
     with Model(config) as model, write_folder(out, "run", {}) as folder:
-        swept = config.sweep or out / "sweep"
         sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
         log.info("Fitting the policies.")
-        regressor = fit(config.to(FitConfig, sweep=swept, out=out / "regressor"))
+        regressor = fit(config.to(FitConfig, sweep=swept, out=fitted))
         kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
-        parts = [swept, out / "regressor", *_solve(config, model, tests, kinds, out, out)]
+        parts = [swept, fitted, *_solve(config, model, tests, kinds, fitted, out)]
+        if second:
+            parts.append(out / "transfer" / "sweep")
+            sweep(config.to(SweepConfig, generated_dir=parts[-1]), model, second)
+            parts += _solve(config, model, second, kinds, fitted, out / "transfer")
+        if config.dpo:
+            model.close()  # training needs the memory
+            parts += _dpo(config, swept, second, out)
         folder.record_parts(parts, demonstration=demonstration)
 
     latest.remember("sweep", swept)
-    latest.remember("regressor", out / "regressor")
-    print(write_report([out], out))
-    print(out / "report.html")
+    latest.remember("regressor", fitted)
+    comparison.main(ReportConfig(runs=(out,), out=out))
 
 
 def _solve(
@@ -60,14 +77,38 @@ def _solve(
     model: Model,
     problems: Sequence[Problem],
     kinds: list[PolicyName],
-    run: Path,
+    fitted: Path,
     into: Path,
 ) -> list[Path]:
     folders = [into / f"{kind}_regressor_results" for kind in kinds]
     for kind, out in zip(kinds, folders, strict=True):
-        settings = config.to(SolveConfig, type=kind, regressor=run / "regressor" / FILE, out=out)
-        solve(settings, model, problems)
+        solve(config.to(SolveConfig, type=kind, regressor=fitted / FILE, out=out), model, problems)
     return folders
+
+
+def _dpo(config: RunConfig, swept: Path, second: Sequence[Problem], out: Path) -> list[Path]:
+    training = config.to(
+        DpoConfig,
+        data=None,
+        limit=None,
+        sweep=swept,
+        out=out / "dpo",
+        learning_rate=config.dpo_learning_rate,
+        max_accuracy_loss=config.max_accuracy_loss or MAX_ACCURACY_LOSS,
+        gpu_memory_utilization=min(config.gpu_memory_utilization, DpoConfig.gpu_memory_utilization),
+    )
+    trained = dpo(training)
+    if not (second and trained and trained.facts["chosen"]):
+        return [training.out]
+    scoring = config.to(
+        EvaluateConfig,
+        adapter=training.out,
+        budget=max(config.budgets),
+        out=out / "transfer" / "dpo",
+    )
+    with Model(scoring) as model:
+        evaluate(scoring, model, second)
+    return [training.out, scoring.out]
 
 
 def _with_defaults(config: RunConfig) -> RunConfig:

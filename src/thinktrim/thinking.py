@@ -42,17 +42,20 @@ class Watcher:
         self.closed_at: int | None = None
         self.cut_at: int | None = None
         self.box: Box | None = None
+        self.thinking, self.cues = True, {markers.close, markers.closing[-1]}
 
     def __call__(self, ids: list[int]) -> bool:
+        if self.thinking and ids[-1] not in self.cues:
+            return False  # nearly every token, so this line is kept quick
         if self.box is not None:
             return self.box(ids)
         closing, count = self.markers.closing, len(ids)
         start = count - len(closing)
         if ids[-1] == closing[-1] and self._may_cut(start) and ids[start:] == closing:
-            self.cut_at, self.box = start, Box(self.markers)
+            self.cut_at, self.box, self.thinking = start, Box(self.markers), False
         elif self.closed_at is None:
             if ids[-1] == self.markers.close:
-                self.closed_at = count - 1
+                self.closed_at, self.thinking = count - 1, False
         elif count - self.closed_at > len(closing):  # so this close was the model's own
             return count - self.closed_at >= self.reply or count >= self.limit
         return False

@@ -50,7 +50,8 @@ def shared_length(first: list[int], second: list[int]) -> int:
 class StopRule(Protocol):
     """Says, every so many tokens, which rows should stop thinking."""
 
-    every: int
+    @property
+    def every(self) -> int: ...
 
     def __call__(self, states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor: ...
 

@@ -1,5 +1,7 @@
 """A key-value cache with a slot for each row, so that rows join and leave a running batch."""
 
+from typing import Any
+
 import torch
 from transformers import DynamicCache
 
@@ -32,14 +34,19 @@ class SlotCache(DynamicCache):
         self.positions, self.width = positions, width
 
     def update(
-        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object, **__: object
+        self,
+        key_states: torch.Tensor,
+        value_states: torch.Tensor,
+        layer_idx: int,
+        *_: Any,
+        **__: Any,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        if layer == len(self.buffers):
-            self.buffers.append(self._empty(keys))
-        kept_keys, kept_values = self.buffers[layer][:, self.rows, :, : self.width]
-        kept_keys[self.index, :, self.positions] = keys.transpose(1, 2).to(kept_keys.dtype)
-        kept_values[self.index, :, self.positions] = values.transpose(1, 2).to(kept_values.dtype)
-        return kept_keys, kept_values
+        if layer_idx == len(self.buffers):
+            self.buffers.append(self._empty(key_states))
+        keys, values = self.buffers[layer_idx][:, self.rows, :, : self.width]
+        keys[self.index, :, self.positions] = key_states.transpose(1, 2).to(keys.dtype)
+        values[self.index, :, self.positions] = value_states.transpose(1, 2).to(values.dtype)
+        return keys, values
 
     def view(self, slot: int, tokens: int) -> Saved:
         return [buffer[:, slot, :, :tokens] for buffer in self.buffers]

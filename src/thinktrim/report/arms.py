@@ -50,6 +50,13 @@ def gather(paths: Sequence[Path]) -> list[RunFolder]:
     for folder in map(read_folder, paths):
         for part in [folder, *folder.parts()]:
             folders.setdefault(part.path.resolve(), part)
+    swept = any(folder.stage == "sweep" for folder in folders.values())
+    for dpo in [folder for folder in folders.values() if folder.stage == "dpo"]:
+        # DPO scores its choice itself, and the plain model, which a sweep has scored as well.
+        chosen = dpo.facts.get("chosen")
+        for epoch in ([chosen] if swept else [0, chosen]) if chosen else []:
+            if ((path := dpo.path / "epochs" / str(epoch) / "test") / MANIFEST).exists():
+                folders.setdefault(path.resolve(), read_folder(path))
     return list(folders.values())
 
 
@@ -128,7 +135,10 @@ def _generated_arm(
     if folder.stage == "solve":
         kind, every = folder.settings["type"], folder.facts["every"]
         arm.name = f"{kind.capitalize()} policy"
-        arm.checks = (rollouts["thinking_tokens"] // every).mean() if every else kind != "dynamic"
+        if kind != "dynamic":
+            arm.checks = 1
+        elif every:
+            arm.checks = (rollouts["thinking_tokens"] // every).mean()
         if fit := _find(folders, "fit", "regressor", folder.settings["regressor"]):
             arm.training_seconds = _seconds(
                 fit, _find(folders, "sweep", "id", fit.facts["trained_on"])
@@ -137,12 +147,22 @@ def _generated_arm(
             arm.recommended = fit.facts["recommended"] == kind
     elif adapter := folder.facts["model"]["adapter"]:
         arm.name = f"Adapter {Path(adapter).name}"
-        if (Path(adapter) / MANIFEST).exists() and (
-            made := read_folder(Path(adapter))
-        ).stage == "dpo":
-            arm.name = "DPO"
-            arm.training_seconds = made.facts["seconds"] + (made.facts["labelling_seconds"] or 0)
+        if dpo := _dpo_behind(Path(adapter), folder, folders):
+            (best,) = (
+                row for row in dpo.facts["checkpoints"] if row["epoch"] == dpo.facts["chosen"]
+            )
+            arm.name, arm.recommended = "DPO", True
+            arm.token_share = best["tokens"] / best["base_tokens"]
+            arm.training_seconds = dpo.facts["seconds"] + (dpo.facts["labelling_seconds"] or 0)
     yield arm
+
+
+def _dpo_behind(adapter: Path, scored: RunFolder, folders: list[RunFolder]) -> RunFolder | None:
+    """The DPO run that chose this adapter: it holds either the scores or the adapter."""
+    holders = [other for other in folders if other.path.resolve() in scored.path.resolve().parents]
+    if (adapter / MANIFEST).exists():
+        holders.append(read_folder(adapter))
+    return next((run for run in holders if run.stage == "dpo" and run.facts.get("chosen")), None)
 
 
 def _find(folders: list[RunFolder], stage: str, fact: str, value: object) -> RunFolder | None:

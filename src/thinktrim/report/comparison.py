@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from thinktrim.configs.data import NAMED_LEVELS
+from thinktrim.configs.report import ReportConfig
 from thinktrim.files import write_json
 from thinktrim.folders import FORMAT, RunFolder
 from thinktrim.prompts import CLOSE, FINAL_ANSWER
@@ -20,6 +21,11 @@ from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
 
 EXAMPLES = 40
+
+
+def main(config: ReportConfig) -> None:
+    print(write_report(config.runs, config.out))
+    print(config.out / "report.html")
 
 
 def write_report(paths: Sequence[Path], out: Path) -> str:
@@ -48,7 +54,7 @@ def write_report(paths: Sequence[Path], out: Path) -> str:
         for trial, each in zip(trials, scores, strict=True)
     ]
     write_page(out / "report.html", "comparison.html", **summary, extras=extras)
-    return " ".join([sections[0]["finding"], *summary["notes"]])  # type: ignore[misc]
+    return " ".join([sections[0]["finding"], *summary["notes"]])
 
 
 def _recommended(trial: Trial) -> Arm | None:
@@ -86,9 +92,12 @@ def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str,
 
 
 def _notes(folders: list[RunFolder]) -> Iterator[str]:
-    for fit in (folder for folder in folders if folder.stage == "fit"):
-        if note := fit.facts["calibration"][fit.facts["recommended"]]["note"]:
+    for folder in folders:
+        facts = folder.facts
+        if folder.stage == "fit" and (note := facts["calibration"][facts["recommended"]]["note"]):
             yield note
+        if folder.stage == "dpo" and not facts.get("chosen"):
+            yield from (f"DPO: {line}" for line in facts.get("verdict", ["it is unfinished."]))
 
 
 def _levels(base: Score) -> list[str]:

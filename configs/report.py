@@ -1,0 +1,18 @@
+"""Settings of the comparison page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from thinktrim.configs.options import Config, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportConfig(Config):
+    """Set runs side by side on the same held-out problems."""
+
+    runs: tuple[Path, ...] = option(
+        help="folders made by run, sweep, fit, solve, dpo or evaluate",
+        positional=True,
+        existing=True,
+    )
+    out: Path = option(Path("outputs/report"), "the folder for report.html and summary.json")
