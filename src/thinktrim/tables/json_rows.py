@@ -71,10 +71,13 @@ def _json_object(decoder: json.JSONDecoder, text: str, at: int, line: int) -> tu
         line += text.count("\n", at, error.pos)
         raise UserError(f"is not valid JSON at line {line} ({error.msg}); mend it there.") from None
     limit(end - at, MAX_ROW_CHARACTERS, f"characters in a row at line {line}")
-    limit(_nesting(record), MAX_NESTING, f"nested levels at line {line}")
+    typed = text[at:end]  # most rows need neither of the two walks, which cost more than parsing
+    if typed.count("{") + typed.count("[") > MAX_NESTING:
+        limit(_nesting(record), MAX_NESTING, f"nested levels at line {line}")
     if not isinstance(record, dict):
         raise UserError(f'has a bare value at line {line}; write rows as {{"problem": ...}}.')
-    json.dumps(record, ensure_ascii=False).encode()  # half an emoji would crash a tokenizer later
+    if "\\u" in typed:  # half an emoji would crash a tokenizer later
+        json.dumps(record, ensure_ascii=False).encode()
     return record, end
 
 
