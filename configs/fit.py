@@ -11,6 +11,7 @@ WIDTHS = (256, 256, 256)
 DROPOUT = 0.2
 CONFIDENCE = 0.9  # of the one-sided bound on the accuracy lost
 MAX_ACCURACY_LOSS = 0.02
+MAX_CURVE_VALUES = 400_000_000  # about 100,000 states of 4,096
 THRESHOLD = 0.5  # the original rule takes the smallest budget whose chance passes this
 
 

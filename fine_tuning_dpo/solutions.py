@@ -16,7 +16,7 @@ from thinktrim.generation import grade_rows
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
 from thinktrim.problems import Problem
-from thinktrim.problems.cells import gold_answer, problem_text
+from thinktrim.problems.reader import read_answers, read_texts
 from thinktrim.prompts import INSTRUCTION
 from thinktrim.rollouts import Row, Shards
 from thinktrim.tables import columns_named, find_column, name_rows, read_table
@@ -57,7 +57,7 @@ def from_table(config: DpoConfig) -> Attempts:
     rows, blank = [], []
     for number, cell, text, gold, verdict, ended, split in zip(
         table.index,
-        table[asked],
+        read_texts(table, asked),
         table[written],
         _golds(table.drop(columns=written), config.answer_column, needed=None in verdicts),
         verdicts,
@@ -65,7 +65,7 @@ def from_table(config: DpoConfig) -> Attempts:
         _optional(table, "split"),
         strict=True,
     ):
-        if not (question := ASKING.sub("", problem_text(cell) or "").strip()):
+        if not (question := ASKING.sub("", cell or "").strip()):
             blank.append(number)
             continue
         text = text if isinstance(text, str) else ""
@@ -117,5 +117,4 @@ def _golds(table: pd.DataFrame, chosen: str | None, needed: bool) -> list[str | 
         if needed or chosen:
             raise
         return [None] * len(table)
-    worked = column in columns_named(table, *SOLUTION_COLUMNS)
-    return [gold_answer(cell, worked=worked) for cell in table[column]]
+    return read_answers(table, column)

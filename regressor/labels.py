@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from thinktrim.configs.fit import MAX_CURVE_VALUES
 from thinktrim.errors import UserError, first_line
 from thinktrim.folders import RunFolder
 from thinktrim.problems import split_of
 from thinktrim.rollouts import Shards
+from thinktrim.tables.parquet import measure_parquet
 
 SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation"}
 
@@ -79,7 +81,10 @@ def read_sweep(folder: RunFolder) -> tuple[Curves, Traces]:
 
 def read_curves(path: Path) -> Curves:
     try:
+        measure_parquet(path, MAX_CURVE_VALUES)
         frame = pd.read_parquet(path).rename(columns=lambda name: name.strip().lower())
+    except UserError as error:
+        raise UserError(f"{path} {error}") from None
     except (OSError, ValueError) as error:
         raise UserError(f"{path} is not Parquet ({first_line(error)}); save it so.") from error
     if missing := {"problem_id", "state", "budgets", "accuracy"} - set(frame):
@@ -97,7 +102,7 @@ def read_curves(path: Path) -> Curves:
         refuse(sizes != sizes.mode()[0], f"a list of another length than the rest in `{name}`")
         try:
             values = np.array(frame[name].tolist(), np.float32).reshape(len(frame), -1)
-        except ValueError:
+        except (TypeError, ValueError):
             raise UserError(f"{path}: `{name}` is not lists of numbers; save it so.") from None
         refuse(~np.isfinite(values).all(1), f"a missing or infinite value in `{name}`")
         return values

@@ -182,6 +182,11 @@ def test_a_table_is_graded_where_it_gives_no_verdict(tmp_path, suffix):
     assert [attempt.cut for attempt in attempts] == [False, True, False, False]
 
 
+def test_a_spreadsheets_total_is_not_a_problem(tmp_path):
+    rows = {"problem": ["What is 3 + 4?", "Total"], "response": "\\boxed{7}", "answer": "7"}
+    assert [problem.text for problem in read(tmp_path / "train.csv", rows)] == ["What is 3 + 4?"]
+
+
 def test_a_table_can_hold_out_more_problems_but_not_fewer(tmp_path):
     train, test = (
         next(text for n in count() if split_of(text := f"What is {n}?") == split)

@@ -132,6 +132,16 @@ def test_a_bad_curve_is_named(tmp_path, column, value, cause):
         read_curves(tmp_path / "curves.parquet")
 
 
+def test_curves_past_the_limit_or_of_another_kind_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("thinktrim.regressor.labels.MAX_CURVE_VALUES", 100)
+    curves_frame(8).to_parquet(path := tmp_path / "curves.parquet")
+    with pytest.raises(UserError, match=r"curves\.parquet .*100 cells"):
+        read_curves(path)
+    curves_frame(8).to_csv(path)
+    with pytest.raises(UserError, match="is not Parquet"):
+        read_curves(path)
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)

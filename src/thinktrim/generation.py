@@ -54,16 +54,20 @@ def run_settings(
     model: Model, problems: Sequence[Problem], sampling: Sampling, draws: DrawConfig
 ) -> dict[str, Any]:
     """What decides the results of any generating stage. Engine and batch size do not."""
-    content = repr(sorted((p.id, p.answer or "", p.difficulty or "") for p in problems))
     return {
         "model_weights": model.identity.weights,
         "adapter_weights": model.identity.adapter_weights,
         "style": model.identity.style,
-        "data": f"{len(problems)} problems ({digest(content.encode())})",
+        "data": describe_data(problems),
         **asdict(sampling),
         "samples": draws.samples,
         "seed": draws.seed,
     }
+
+
+def describe_data(problems: Sequence[Problem]) -> str:
+    content = repr(sorted((p.id, p.answer or "", p.difficulty or "") for p in problems))
+    return f"{len(problems)} problems ({digest(content.encode())})"
 
 
 def generate(

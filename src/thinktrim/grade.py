@@ -11,7 +11,7 @@ from thinktrim.configs.grade import RESPONSE_COLUMNS, GradeConfig
 from thinktrim.errors import UserError
 from thinktrim.generation import grade_rows
 from thinktrim.grading import Grader
-from thinktrim.problems.reader import _answers as read_answers
+from thinktrim.problems.reader import read_answers
 from thinktrim.regrade import regrade
 from thinktrim.tables import (
     columns_named,

@@ -3,8 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -12,13 +10,11 @@ from tqdm import tqdm
 
 from thinktrim.configs.data import TABLE_SUFFIXES, DataConfig
 from thinktrim.configs.grade import GradeConfig
-from thinktrim.configs.model import DrawConfig, Sampling
 from thinktrim.errors import UserError
 from thinktrim.files import digest
 from thinktrim.folders import read_folder, write_folder
-from thinktrim.generation import grade_rows, run_settings
+from thinktrim.generation import describe_data, grade_rows
 from thinktrim.grading import Grader
-from thinktrim.model import Identity
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import ROLLOUTS, Shards, read_shard, write_shard
 from thinktrim.tables import write_table
@@ -65,7 +61,7 @@ def _write_run(source: Shards, problems: list[Problem], grader: Grader, out: Pat
     """Shards keep their names, so a second start replaces rows and cannot repeat them."""
     run, golds = source.folder, {problem.id: problem.answer for problem in problems}
     origin = digest("".join(source.names()).encode())
-    settings = run.settings | {"data": _data_setting(Identity(**run.facts["model"]), problems)}
+    settings = run.settings | {"data": describe_data(problems)}
     with write_folder(out, run.stage, settings, hint="use the same --data") as folder:
         if folder.facts and folder.facts.get("graded_from") != origin:
             raise UserError(f"{out} already holds another run; use another folder.")
@@ -80,12 +76,6 @@ def _write_run(source: Shards, problems: list[Problem], grader: Grader, out: Pat
             for old, new in zip(source.twins(name), copy.twins(name), strict=True):
                 write_shard(_graded(read_shard(old), golds, grader), new)
     return copy
-
-
-def _data_setting(identity: Identity, problems: list[Problem]) -> str:
-    """As if the run had been made with these answers, so that its own command takes the folder."""
-    model: Any = SimpleNamespace(identity=identity)
-    return run_settings(model, problems, Sampling(), DrawConfig())["data"]
 
 
 def _graded(shard: pa.Table, golds: dict[str, str | None], grader: Grader) -> pa.Table:

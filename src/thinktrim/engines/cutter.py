@@ -31,6 +31,7 @@ class Cutter:
         self.script = torch.tensor([*markers.closing, BRACE, FREE], device=device)
         self.braces = torch.tensor(markers.braces, device=device)
         self.cut_at = torch.zeros(TICKETS, dtype=torch.long, device=device)
+        self.budgets = np.zeros(TICKETS, dtype=np.int64)  # `cut_at` as it began, on the host
         self.rule: StopRule | None = None
         self.issued = 0
 
@@ -43,6 +44,7 @@ class Cutter:
             return UNCUT
         self.issued = (self.issued + 1) % TICKETS
         self.cut_at[self.issued].fill_(position)
+        self.budgets[self.issued] = position
         return self.issued
 
     def before_sampling(self, logits: torch.Tensor) -> torch.Tensor:
@@ -63,26 +65,24 @@ class Cutter:
         chosen = np.flatnonzero(tickets != UNCUT)
         if not chosen.size:
             return
-        due = 0
-        if self.rule is not None:
-            is_due = (generated[chosen] > 0) & (generated[chosen] % self.rule.every == 0)
-            chosen, due = chosen[np.argsort(~is_due)], int(is_due.sum())
-        rows, slots, positions = to_device(
-            np.stack([chosen, tickets[chosen], generated[chosen]]), self.device
-        )
+        tickets, generated = tickets[chosen], generated[chosen]
+        rows, slots, positions = to_device(np.stack([chosen, tickets, generated]), self.device)
+        cut_at, sampled = self.cut_at[slots], tokens[rows]
+        closed = None if self.markers.close is None else sampled == self.markers.close
 
-        cut_at = self.cut_at[slots]
-        if self.rule is not None and due:
-            stop = self.rule(states[rows[:due]], positions[:due])
-            cut_at[:due].clamp_(max=torch.where(stop, positions[:due], -LONG_AGO))
-
-        into_script = positions - cut_at
-        scripted = self.script[into_script.clamp(-1, len(self.script) - 1)]
-        scripted = torch.where(
-            scripted == BRACE, self.braces[brace_logits.argmax(1)[rows]], scripted
-        )
-        sampled = tokens[rows]
-        tokens[rows] = torch.where(scripted == FREE, sampled, scripted).to(tokens.dtype)
-        if self.markers.close is not None:
-            cut_at.masked_fill_((sampled == self.markers.close) & (into_script < 0), LONG_AGO)
-        self.cut_at[slots] = cut_at
+        # On most steps the host can tell that no row is closing, and spares itself the rest.
+        since_budget = generated - self.budgets[tickets]
+        since_check = generated % self.rule.every if self.rule else since_budget
+        if any(((n >= 0) & (n < len(self.script))).any() for n in (since_budget, since_check)):
+            if self.rule and (due := np.flatnonzero((since_check == 0) & (generated > 0))).size:
+                asked = to_device(due, self.device)
+                here, before = positions[asked], cut_at[asked]
+                stop = self.rule(states[rows[asked]], here)
+                cut_at[asked] = torch.where(stop, before.minimum(here), before)
+            scripted = self.script[(positions - cut_at).clamp(-1, len(self.script) - 1)]
+            braces = self.braces[brace_logits.argmax(1)[rows]]
+            scripted = torch.where(scripted == BRACE, braces, scripted)
+            tokens[rows] = torch.where(scripted == FREE, sampled, scripted).to(tokens.dtype)
+            if closed is not None:
+                closed &= positions < cut_at
+        self.cut_at[slots] = cut_at if closed is None else cut_at.masked_fill_(closed, LONG_AGO)

@@ -71,9 +71,8 @@ def _table(path: Path, config: DataConfig) -> pd.DataFrame:
 
 def _rows(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> list[tuple[int, Problem]]:
     problem_column, answer_column = _columns(table, config, need_answers)
-    not_problems = (problem_column, "Total", "TOTAL")  # the header again, or a spreadsheet's sum
-    texts = [None if c in not_problems else problem_text(c) for c in table[problem_column]]
-    answers = _answers(table, answer_column) if answer_column else [None] * len(table)
+    texts = read_texts(table, problem_column)
+    answers = read_answers(table, answer_column) if answer_column else [None] * len(table)
     rows = list(zip(table.index, texts, answers, _levels(table), strict=True))
 
     if blank := [number for number, text, _, _ in rows if not text]:
@@ -101,7 +100,12 @@ def _columns(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> tup
     return problem, find_column(table, *ANSWER_COLUMNS, flag="--answer-column", chosen=answer)
 
 
-def _answers(table: pd.DataFrame, column: str) -> list[str | None]:
+def read_texts(table: pd.DataFrame, column: str) -> list[str | None]:
+    not_problems = (column, "Total", "TOTAL")  # the header again, or a spreadsheet's sum
+    return [None if cell in not_problems else problem_text(cell) for cell in table[column]]
+
+
+def read_answers(table: pd.DataFrame, column: str) -> list[str | None]:
     worked = column in columns_named(table, *SOLUTION_COLUMNS)
     answers = []
     for number, cell in table[column].items():

@@ -8,6 +8,7 @@ from typing import Literal
 
 import pandas as pd
 
+from thinktrim.configs.fit import MAX_ACCURACY_LOSS
 from thinktrim.errors import UserError
 from thinktrim.folders import MANIFEST, RunFolder, read_folder
 from thinktrim.metrics import by_problem
@@ -23,6 +24,7 @@ class Arm:
     training_seconds: float | None = None  # labelling included
     checks: float = 0  # passes through the regressor for each solution
     token_share: float | None = None  # of the full budget's, on validation problems
+    allowed_loss: float | None = None
     recommended: bool = False  # by its own fit
 
     @cached_property
@@ -145,6 +147,8 @@ def _generated_arm(
             )
             arm.token_share = fit.facts["validation"].get(kind, {}).get("token_share")
             arm.recommended = fit.facts["recommended"] == kind
+            if fit.settings["mean_tokens"] is None:
+                arm.allowed_loss = fit.settings["max_accuracy_loss"] or MAX_ACCURACY_LOSS
     elif adapter := folder.facts["model"]["adapter"]:
         arm.name = f"Adapter {Path(adapter).name}"
         if dpo := _dpo_behind(Path(adapter), folder, folders):
@@ -152,6 +156,7 @@ def _generated_arm(
                 row for row in dpo.facts["checkpoints"] if row["epoch"] == dpo.facts["chosen"]
             )
             arm.name, arm.recommended = "DPO", True
+            arm.allowed_loss = dpo.facts["max_accuracy_loss"]
             arm.token_share = best["tokens"] / best["base_tokens"]
             arm.training_seconds = dpo.facts["seconds"] + (dpo.facts["labelling_seconds"] or 0)
     yield arm

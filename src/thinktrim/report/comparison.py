@@ -68,11 +68,13 @@ def _advice(scores: list[Score], chosen: Arm | None) -> str:
         return "none, since no method here was calibrated on validation problems."
     if (chosen.token_share or 0) >= 1:
         return "keep the full budget."
-    advice = f"use {named(chosen.name)}, which did best on validation problems."
-    against_fixed = next(each for each in scores if each.name == chosen.name).saving_against_fixed
-    if against_fixed and against_fixed.low <= 0:
-        advice += " On the test problems it was not measurably better than a fixed budget."
-    return advice
+    tested, doubts = next(each for each in scores if each.name == chosen.name), []
+    if chosen.allowed_loss is not None and -tested.accuracy_change.value > chosen.allowed_loss:
+        doubts.append(f"lost more than the {chosen.allowed_loss * 100:g} points allowed")
+    if tested.saving_against_fixed and tested.saving_against_fixed.low <= 0:
+        doubts.append("was not measurably better than a fixed budget")
+    advice = f"use {named(chosen.name)}, which met the target best on validation problems."
+    return advice + (f" But on the test problems it {', and '.join(doubts)}." if doubts else "")
 
 
 def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from thinktrim.tables.cells import flat, frame_of, limit, or_none
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
-    _measure_parquet(path)
+    measure_parquet(path)
     records: list[dict[str, Any]] = []
     for batch in pq.ParquetFile(path).iter_batches(1024):
         # By way of text, a single-precision 0.1 stays 0.1.
@@ -36,7 +36,7 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> None:
     pq.write_table(pa.table(columns, [str(name) for name in frame.columns]), path)
 
 
-def _measure_parquet(path: Path) -> None:
+def measure_parquet(path: Path, most_cells: int = MAX_CELLS) -> None:
     """Applies the limits without unpacking repeats: a few kilobytes can stand for terabytes."""
     metadata = pq.read_metadata(path)
     groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
@@ -48,7 +48,7 @@ def _measure_parquet(path: Path) -> None:
         limit(group.total_byte_size // group.num_rows, MAX_ROW_CHARACTERS, "characters in a row")
     pq.ParquetFile(path).scan_contents()  # raises on damage that makes `group.column` abort Python
     chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
-    limit(sum(chunk.num_values for chunk in chunks), MAX_CELLS, "cells")
+    limit(sum(chunk.num_values for chunk in chunks), most_cells, "cells")
     repeating = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
     unpacked = 0
     for batch in pq.ParquetFile(path, read_dictionary=repeating).iter_batches(1024):
