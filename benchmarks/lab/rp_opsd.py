@@ -28,7 +28,8 @@ from thinktrim.rp_opsd.views import Views, ask
 SWAHILI, ENGLISH = LANGUAGES["swa"], LANGUAGES["eng"]
 NUMBERS = ("sifuri", "moja", "mbili", "tatu", "nne", "tano", "sita")
 VERBS = {"+": "ongeza", "-": "toa"}
-WORDS = {"Start": ("Anza", "Anza"), "?": ("?", "?")}  # in Swahili: with a digit, and spelt out
+# Each word of a problem in Swahili: with a digit, and with the number's name.
+WORDS: dict[str, tuple[str, ...]] = {"Start": ("Anza", "Anza"), "?": ("?", "?")}
 WORDS |= {str(n): (str(n), name) for n, name in enumerate(NUMBERS)}
 WORDS |= {
     step: tuple(f"{VERBS[step[0]]} {amount}" for amount in WORDS[step[1]]) for step in STEP_WORDS
