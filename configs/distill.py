@@ -78,7 +78,7 @@ class DistillConfig(Recipe):
     gpu_memory_utilization: float = option(0.4, "vLLM's share of GPU memory", within=(0.01, 1))
     merge_sampler: bool = option(False, "fold the adapter into vLLM's own copy of the weights")
     attention: str | None = option(None, "flash_attention_2 when it is installed, else sdpa")
-    compile: bool = option(True, "on a GPU, compile the layers and the loss")
+    compile: bool = option(False, "on a GPU, compile the layers and the loss")
     float32: bool = option(False, "compute in float32 even where bfloat16 is faster")
     style: StyleName | None = option(None, "the prompt style; read from the model when not given")
     trust_remote_code: bool = option(False, "run the code in the model's folder")

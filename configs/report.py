@@ -11,7 +11,7 @@ class ReportConfig(Config):
     """Set runs side by side on the same held-out problems."""
 
     runs: tuple[Path, ...] = option(
-        help="folders made by run, sweep, fit, solve, dpo or evaluate",
+        help="folders that other commands made",
         positional=True,
         existing=True,
     )

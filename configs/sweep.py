@@ -13,7 +13,7 @@ BUDGETS = (100, 366, 633, 900, 1166, 1433, 1700, 1966, 2233, 2500)
 
 ANSWER_TOKENS = 48  # the longest forced answer; it ends sooner when its box closes
 REPLY_TOKENS = 512  # the longest reply after thinking that ended by itself
-OVERRUN_SHARE, OVERRUN_TOKENS = 0.1, 64  # a prompted budget may be overrun by the larger of these
+OVERRUN_SHARE, OVERRUN_TOKENS = 0.1, 64  # how far a prompted budget may be overrun
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ ROWS = [
 SMALL = (
     *("--steps", 4, "--save-every", 2, "--guard-every", 2, "--effective-batch-size", 4),
     *("--max-new-tokens", 12, "--lora-rank", 4, "--lora-alpha", 8, "--learning-rate", 1e-3),
-    *("--float32", "--no-compile", "--engine", "transformers"),
+    *("--float32", "--engine", "transformers"),
 )
 
 
@@ -177,6 +177,11 @@ def test_checkpoints_are_plain_peft_folders_and_the_last_step_is_saved(thinktrim
     assert len(trained) == 2 * 7 and all(p.abs().max() > 0 for p in trained)
     rates = [step["learning_rate"] for step in progress(tmp_path / "run")["steps"]]
     assert rates == pytest.approx([1e-3, 2e-3 / 3, 1e-3 / 3])
+
+
+def test_report_writes_the_same_page_again(unbroken, thinktrim):
+    page = Path(thinktrim("report", unbroken).out.strip())
+    assert page.read_text() == (unbroken / "report.html").read_text()
 
 
 def test_the_report_shades_each_token_and_keeps_text_as_text(unbroken):

@@ -162,6 +162,23 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
     assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
 
 
+def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
+    for name, problems in {"main": PROBLEMS[:80], "second": PROBLEMS[80:]}.items():
+        pd.DataFrame({"problem": problems, "answer": "7"}).to_csv(f"{name}.csv", index=False)
+    thinktrim(
+        *("run", "--model", talkers["r1"], "--data", "main.csv", "--transfer", "second.csv"),
+        *("--budgets", 40, "--samples", 3, "--recipe", "original", "--out", "run"),
+        *("--dpo", "--dpo-learning-rate", 0.01, "--max-accuracy-loss", 0.1),
+    )
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["recommended"] == "DPO"
+    for data_set in summary["data_sets"]:
+        base, *_, dpo = data_set["arms"]
+        assert dpo["name"] == "DPO"
+        assert dpo["tokens"]["value"] < 0.7 * base["tokens"]["value"]
+    assert [data_set["transfer"] for data_set in summary["data_sets"]] == [False, True]
+
+
 @pytest.mark.parametrize("style", ["r1", "qwen3"])
 def test_the_adapter_loads_unaided_in_peft(undisturbed, talkers, style):
     network = AutoPeftModelForCausalLM.from_pretrained(undisturbed[style])

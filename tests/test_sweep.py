@@ -70,14 +70,13 @@ def test_l1_is_prompted_but_its_first_state_names_no_budget(thinktrim, tiny, mon
     monkeypatch.setattr(
         TransformersEngine, "submit", lambda self, r: (prompts.append(r.prompt), submit(self, r))
     )
-    thinktrim(*command(model, "--budgets", 10, 30))
+    thinktrim(*command(model, "--budgets", 0, 10, 70))
     prompter = Model(ModelConfig(model=str(model))).prompter
     assert (
         sum(prompter.decode(p).endswith(" 10 tokens.<|assistant|><think>\n") for p in prompts) == 6
     )
     swept = table()
-    overrun = swept["thinking_tokens"] - swept["budget"]
-    assert overrun.max() == 64
+    assert swept.groupby("budget")["thinking_tokens"].max().to_dict() == {0: 0, 10: 20, 70: 134}
     assert (swept["total_tokens"] - swept["budget"] <= 64 + 20 + ANSWER_TOKENS).all()
 
     thinktrim(*command(model, "--control", "forced", "--out", "forced"))

@@ -84,7 +84,7 @@ def _attempt(
     def learn(most_steps: int, rate: float) -> None:
         optimizer.param_groups[0]["lr"] = rate
         examples = [teach(prompter, rng, most_steps) for _ in range(BATCH)]
-        for ids, labels in _batches(prompter, examples):
+        for ids, labels in padded_batches(prompter, examples):
             model(ids, labels=labels, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -95,7 +95,7 @@ def _attempt(
         examples = [exam(prompter, rng, most_steps) for _ in range(96)]
         flawless = [
             ((model(ids).logits.argmax(2)[:, :-1] == labels[:, 1:]) | (labels[:, 1:] < 0)).all(1)
-            for ids, labels in _batches(prompter, examples)
+            for ids, labels in padded_batches(prompter, examples)
         ]
         return torch.cat(flawless).float().mean().item()
 
@@ -113,7 +113,7 @@ def _attempt(
     return None
 
 
-def _batches(
+def padded_batches(
     prompter: Prompter, examples: list[Example]
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Short and long examples are padded apart."""

@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 from transformers import Qwen3ForCausalLM
 
 from benchmarks.commands import thinktrim
-from benchmarks.lab.reasoner import BATCH, END, Example, _batches, make_tokenizer, train
+from benchmarks.lab.reasoner import BATCH, END, Example, make_tokenizer, padded_batches, train
 from benchmarks.lab.task import STEP_WORDS, Chain
 from thinktrim.configs.evaluate import SCORES
 from thinktrim.configs.languages import LANGUAGES
@@ -102,11 +102,13 @@ def teach_reasoner(folder: Path, seed: int) -> None:
     )
 
     prompter, rng = Prompter(tokenizer, "r1", [tokenizer.eos_token_id]), random.Random(seed)
-    exam = _batches(prompter, [lesson(prompter, rng, view="student", named=1) for _ in range(192)])
+    exam = padded_batches(
+        prompter, [lesson(prompter, rng, view="student", named=1) for _ in range(192)]
+    )
     optimizer = torch.optim.AdamW(model.parameters(), 5e-4, betas=(0.9, 0.98), fused=True)
     while chance_of_no_slip(model, exam) < SWAHILI_LEVEL:
         lessons = [lesson(prompter, rng, named=0.5) for _ in range(BATCH)]
-        for ids, labels in _batches(prompter, lessons):
+        for ids, labels in padded_batches(prompter, lessons):
             model(ids, labels=labels, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

@@ -75,7 +75,7 @@ class Model:
         if (self.folder / "generation_config.json").exists():
             listed = GenerationConfig.from_pretrained(self.folder).eos_token_id
             ends += listed if isinstance(listed, list) else [listed]
-        style = config.style or detect_style(Path(config.model).resolve().name, tokenizer)
+        style = config.style or detect_style(Path(config.model).absolute().name, tokenizer)
         self.prompter = Prompter(tokenizer, style, (end for end in ends if end is not None))
         self.context: int = shape.max_position_embeddings
         self.identity = Identity(

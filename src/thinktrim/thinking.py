@@ -91,9 +91,8 @@ class Thinker:
 
     def cap(self, budget: int) -> int:
         """The most thinking that a budget allows."""
-        return (
-            budget + max(OVERRUN_TOKENS, int(budget * OVERRUN_SHARE)) if self.prompted else budget
-        )
+        overrun = max(min(OVERRUN_TOKENS, budget), int(budget * OVERRUN_SHARE))
+        return budget + overrun * self.prompted
 
     @property
     def answer_room(self) -> int:

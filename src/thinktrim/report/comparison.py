@@ -1,6 +1,6 @@
 """Writes `summary.json` and `report.html` for runs set side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from itertools import cycle
@@ -17,6 +17,7 @@ from thinktrim.folders import FORMAT, RunFolder
 from thinktrim.prompts import CLOSE, FINAL_ANSWER
 from thinktrim.report.arms import Arm, Trial, arrange, gather
 from thinktrim.report.charts import COLOURS, GREY, chart
+from thinktrim.report.distillation import write_distillation
 from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
 
@@ -24,13 +25,18 @@ EXAMPLES = 40
 
 
 def main(config: ReportConfig) -> None:
-    print(write_report(config.runs, config.out))
-    print(config.out / "report.html")
+    folders = gather(config.runs)
+    distilled = [folder for folder in folders if folder.stage == "distill"]
+    if len(distilled) < len(folders):
+        print(write_report(folders, config.out))
+        print(config.out / "report.html")
+    for folder in distilled:
+        write_distillation(folder, page := config.out / f"{folder.path.resolve().name}.html")
+        print(page)
 
 
-def write_report(paths: Sequence[Path], out: Path) -> str:
+def write_report(folders: list[RunFolder], out: Path) -> str:
     """Returns the finding."""
-    folders = gather(paths)
     trials = arrange(folders)
     scores = [[score(arm, trial) for arm in trial.arms] for trial in trials]
     chosen = _recommended(trials[0])
