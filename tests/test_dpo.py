@@ -326,7 +326,8 @@ def test_mistakes_get_one_line(commands, refusal, talkers):
     command = commands["r1"]
     alike = table(Path("alike.parquet"), solution(12), solution(13))
     assert "run `thinktrim sweep`" in refusal("dpo")
-    assert "holds no sweep" in refusal("dpo", "--sweep", "nowhere")
+    assert "no file or folder nowhere" in refusal("dpo", "--sweep", "nowhere")
+    assert "holds no sweep" in refusal("dpo", "--sweep", ".")
     assert "no file or folder nowhere.parquet" in refusal("dpo", "--data", "nowhere.parquet")
     assert "give only one" in refusal(*command, "--sweep", "generated")
     assert "gives no pairs" in refusal(*command, "--data", alike)
