@@ -335,5 +335,5 @@ def test_mistakes_get_one_line(commands, refusal, talkers):
     assert "do not split into 3" in refusal(*command, "--accumulation", 3)
     assert "no layer query" in refusal(*command, "--lora-targets", "query")
     missing = ["--model", talkers["r1"], "--data", "demo", "--adapter", OUT]
-    assert f"no {OUT} for --adapter" in refusal("evaluate", *missing)
+    assert f"no file or folder {OUT} for --adapter" in refusal("evaluate", *missing)
     assert not OUT.exists()

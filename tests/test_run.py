@@ -183,5 +183,5 @@ sys.exit(sorted({{"torch", "jax", "numpy", "pandas", "transformers"}} & set(sys.
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("typo; check the path") == 2
+    assert result.stderr.count("; check the path") == 3
     assert "(default: 100 366 633" in result.stdout

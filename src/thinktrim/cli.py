@@ -132,7 +132,8 @@ def _check_paths(config: Config) -> None:
             elif setting.name == "model" and not is_hub_name(name):
                 model_folder(name)
             elif setting.metadata["existing"] and not name.exists():
-                raise UserError(f"There is no file or folder {name}; check the path.")
+                use = "" if setting.metadata["positional"] else f" for {flag(setting.name)}"
+                raise UserError(f"There is no file or folder {name}{use}; check the path.")
 
 
 def _remedy(error: Exception) -> str | None:
