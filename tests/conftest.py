@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Float32 on every CPU, in child processes too: many tests compare draws or weights exactly.
+os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # workers that share cores stall each other's threads
 if not shutil.which("nvidia-smi"):

@@ -197,6 +197,14 @@ def test_transformers_runs_other_architectures(tiny, changes):
     assert min(likeness(request, model.folder) for request in requests) > 0.999
 
 
+def test_transformers_runs_in_bfloat16(tiny, monkeypatch):
+    monkeypatch.setattr("thinktrim.weights.best_dtype", lambda _: torch.bfloat16)
+    model = Model(ModelConfig(model=str(tiny()), engine="transformers", batch_size=16))
+    solutions = solve_all(model, 10, states_every=20)
+    assert model.engine.model.dtype == torch.bfloat16
+    assert min(likeness(solution.trunk, model.folder) for solution in solutions[:4]) > 0.999
+
+
 def test_transformers_computes_each_token_once(tiny):
     model = Model(ModelConfig(model=str(tiny()), engine="transformers"))
     computed = []

@@ -27,6 +27,7 @@ def best_dtype(device: torch.device) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = any(torch.cpu.get_capabilities().get(unit) for unit in ("avx512_bf16", "amx_bf16"))
+        native &= torch.backends.cpu.get_cpu_capability() != "AVX2"  # ATEN_CPU_CAPABILITY bars them
     return torch.bfloat16 if native else torch.float32
 
 
