@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import beta
 
 from thinktrim.configs.fit import TargetConfig
+from thinktrim.evaluate import estimates
 from thinktrim.metrics import accuracy, difference, loss_bounds
 from thinktrim.regressor.calibration import PRICES, calibrate
 from thinktrim.regressor.policies import priced_choice, threshold_choice
@@ -59,6 +61,8 @@ def test_a_price_gives_hopeless_problems_as_little_as_easy_ones():
 
 def test_intervals_are_not_certain_on_a_few_alike_problems():
     assert accuracy(np.zeros(10)).high > 0.15
+    saved = estimates(pd.DataFrame({"accuracy": np.zeros(10), "tokens": 50}))
+    assert (saved["accuracy"], saved["tokens"].low) == (accuracy(np.zeros(10)), 50)
     assert not difference(np.ones(2)).differs_from_zero
     assert difference(np.ones(30)).differs_from_zero
 

@@ -14,7 +14,7 @@ from thinktrim.errors import UserError
 from thinktrim.files import write_json
 from thinktrim.folders import write_folder
 from thinktrim.generation import Outcome, Task, generate, run_settings
-from thinktrim.metrics import Estimate, by_problem, describe, mean
+from thinktrim.metrics import Estimate, accuracy, by_problem, describe, mean
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import Shards
@@ -52,7 +52,10 @@ def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) 
 
 def estimates(scores: pd.DataFrame) -> dict[str, Estimate]:
     """The mean of each column of the problems' scores, with its interval."""
-    return {name: mean(column.to_numpy(float)) for name, column in scores.items()}
+    return {
+        name: (mean if "tokens" in str(name) else accuracy)(column.to_numpy(float))
+        for name, column in scores.items()
+    }
 
 
 def save_scores(
