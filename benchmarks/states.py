@@ -15,7 +15,7 @@ import torch
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.engines import Job, Request, run_jobs
-from thinktrim.engines.on_vllm import VllmEngine
+from thinktrim.engines.on_vllm.engine import VllmEngine
 from thinktrim.model import Model
 from thinktrim.problems import load_problems
 from thinktrim.weights import best_device, load_weights

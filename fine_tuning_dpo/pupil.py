@@ -14,7 +14,7 @@ from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.engines import uses_vllm
 from thinktrim.engines.on_transformers import TransformersEngine
-from thinktrim.engines.on_vllm import VllmEngine
+from thinktrim.engines.on_vllm.engine import VllmEngine
 from thinktrim.evaluate import evaluate
 from thinktrim.fine_tuning_dpo.trainer import processes
 from thinktrim.metrics import by_problem

@@ -82,7 +82,7 @@ class VllmSampler:
         length: int,
         **engine_args: Any,
     ) -> None:
-        from thinktrim.engines.on_vllm import VllmEngine
+        from thinktrim.engines.on_vllm.engine import VllmEngine
 
         self.policy, self.merge = policy, config.merge_sampler
         sizes = list(range(8, rows + 8, 8))

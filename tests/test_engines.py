@@ -29,7 +29,7 @@ ENGINES = [
 def model(request, tiny):
     with Model(ModelConfig(model=str(tiny()), engine=request.param, batch_size=16)) as model:
         if request.param == "vllm":
-            from thinktrim.engines.on_vllm import VllmEngine
+            from thinktrim.engines.on_vllm.engine import VllmEngine
 
             # So cramped that requests are preempted and prompts are prefilled in chunks.
             model._engine = VllmEngine(

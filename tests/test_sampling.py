@@ -20,7 +20,7 @@ def in_torch(logits, sampling, draws):
 
 def in_triton(logits, sampling, draws):
     pytest.importorskip("triton")
-    from thinktrim.engines.nucleus import LANES, draw
+    from thinktrim.engines.on_vllm.nucleus import LANES, draw
 
     with best_device():
         rows, settings = torch.arange(draws), torch.ones(50)

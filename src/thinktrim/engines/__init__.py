@@ -42,7 +42,7 @@ def uses_vllm(config: ModelConfig) -> bool:
 def start_engine(config: ModelConfig, folder: Path, markers: Markers, length: int) -> Engine:
     """`length` is the most tokens that a request will hold, its prompt included."""
     if uses_vllm(config):
-        from thinktrim.engines.on_vllm import VllmEngine
+        from thinktrim.engines.on_vllm.engine import VllmEngine
 
         return VllmEngine(config, folder, markers, length)
 

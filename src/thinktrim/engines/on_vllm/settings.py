@@ -1,0 +1,46 @@
+"""How vLLM is started, whether it runs in this process or as a server."""
+
+import os
+from importlib.metadata import version
+from typing import Any
+
+from thinktrim.configs.model import ModelConfig
+from thinktrim.errors import UserError
+from thinktrim.weights import adapter_rank
+
+TESTED_VERSION = "0.26."
+MAX_REQUESTS = 1024
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
+GRAPH_SIZES = (8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 896, 1024)
+
+
+def prepare(config: ModelConfig, length: int, lora_rank: int = 0) -> dict[str, Any]:
+    """Sets vLLM's environment, and returns its engine's arguments. Call before importing it."""
+    if not version("vllm").startswith(TESTED_VERSION):
+        raise UserError(
+            f"vLLM {version('vllm')} is installed, but states can be read only from"
+            f" {TESTED_VERSION}x; install that, or use --engine transformers."
+        )
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    arguments = {
+        "max_model_len": length,
+        "max_num_seqs": MAX_REQUESTS,
+        "gpu_memory_utilization": config.gpu_memory_utilization,
+        "tensor_parallel_size": config.tensor_parallel_size,
+        "trust_remote_code": config.trust_remote_code,
+        "enable_prefix_caching": True,
+        "use_tqdm_on_load": False,
+        "worker_extension_cls": f"{__package__}.tap.WorkerExtension",
+        # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
+        "compilation_config": {
+            "mode": 0,
+            "cudagraph_mode": "FULL_DECODE_ONLY",
+            "cudagraph_capture_sizes": list(GRAPH_SIZES),
+        },
+    }
+    if rank := max(lora_rank, adapter_rank(config.adapter) if config.adapter else 0):
+        fitting = next((size for size in LORA_RANKS if size >= rank), rank)
+        arguments |= {"enable_lora": True, "max_lora_rank": fitting}
+    return arguments
