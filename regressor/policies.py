@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from thinktrim.configs.fit import THRESHOLD
-from thinktrim.regressor.calibration import Calibration
+from thinktrim.regressor.calibration import PRICES, Calibration
 from thinktrim.regressor.network import Array, Network
 
 # What going on is worth depends on how readily one stops later, so it is learnt at these prices.
 LEARNT_PRICES = np.array([0.005, 0.02, 0.06, 0.15, 0.4, 1.2])
+EFFORT_PRICES = 16  # a step of effort moves this far along PRICES: mostly a factor of three
 
 
 def priced_choice(forecast: np.ndarray, price: float, token_scale: float) -> np.ndarray:
@@ -48,11 +49,22 @@ def with_position(states: Array, positions: Array, xp: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class StaticPolicy:
+class PricedPolicy:
     network: Network
     token_scale: float
     calibration: Calibration
 
+    def at(self, effort: float) -> Self:
+        """With cheaper tokens at an effort above 0, and dearer below. No promise covers either."""
+        if not effort or self.calibration.price is None:
+            return self
+        index = np.searchsorted(PRICES, self.calibration.price) - effort * EFFORT_PRICES
+        price = float(PRICES[int(np.clip(index, 0, len(PRICES) - 1))])
+        return replace(self, calibration=replace(self.calibration, price=price))
+
+
+@dataclass(frozen=True)
+class StaticPolicy(PricedPolicy):
     def choose(self, forecast: np.ndarray) -> np.ndarray:
         if self.calibration.price is None:
             return np.full(len(forecast), forecast.shape[1] // 2 - 1)
@@ -60,12 +72,9 @@ class StaticPolicy:
 
 
 @dataclass(frozen=True)
-class DynamicPolicy:
+class DynamicPolicy(PricedPolicy):
     """Once it has a price, it is the engines' `StopRule`."""
 
-    network: Network
-    token_scale: float
-    calibration: Calibration
     every: int
 
     def to(self, device: Any) -> Self:

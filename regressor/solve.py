@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from thinktrim import latest
-from thinktrim.configs.model import DrawConfig, Sampling
+from thinktrim.configs.model import DrawConfig
 from thinktrim.configs.solve import PolicyName, SolveConfig
 from thinktrim.engines import Job, StopRule
 from thinktrim.errors import UserError
@@ -22,7 +22,7 @@ from thinktrim.problems import Problem, load_problems
 from thinktrim.regressor.policies import threshold_choice
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.rollouts import Shards
-from thinktrim.thinking import Thinker
+from thinktrim.thinking import Solution, Thinker
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +38,19 @@ def main(config: SolveConfig) -> None:
         load_problems(config, need_answers=False) if config.data else _tests(regressor, config)
     )
     with Model(config) as model:
-        print(f"{kind}: {describe(solve(config, model, problems))}. Solutions are in {out}")
+        rollouts = solve(config, model, problems, regressor)
+    print(f"{kind}: {describe(rollouts)}. Solutions are in {out}")
 
 
-def solve(config: SolveConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
+def solve(
+    config: SolveConfig,
+    model: Model,
+    problems: Sequence[Problem],
+    regressor: Regressor | None = None,
+) -> pd.DataFrame:
+    """A caller that has already loaded `config.regressor` passes it in."""
     assert config.regressor and config.type and config.out
-    regressor = load_regressor(config.regressor)
+    regressor = regressor or load_regressor(config.regressor)
     policy = Policy.of(regressor, config.type, model)
     if config.every and policy.checks and config.every != policy.checks:
         raise UserError(
@@ -82,9 +89,7 @@ class Policy:
             )
         if kind != "threshold" and fitted.calibration.price is None:
             log.warning("%s: %s", kind, fitted.calibration)
-        settings = regressor.settings
-        sampling = Sampling(**{f.name: settings.get(f.name, f.default) for f in fields(Sampling)})
-        thinker = Thinker(model, sampling, prompted=settings.get("control") == "prompted")
+        thinker = Thinker.recorded(model, regressor.settings)
         stops = kind == "dynamic" and fitted.calibration.price is not None
         return cls(regressor, kind, thinker, regressor.dynamic if stops else None)
 
@@ -92,22 +97,33 @@ class Policy:
     def checks(self) -> int | None:
         return self.rule.every if self.rule else None
 
-    def budget(self, state: np.ndarray) -> int:
-        static = self.regressor.static
+    @property
+    def priced(self) -> bool:
+        """Whether it has a price for an effort to move."""
+        static = self.kind == "static" and self.regressor.static.calibration.price is not None
+        return static or self.rule is not None
+
+    def budget(self, state: np.ndarray, effort: float = 0) -> int:
+        static = self.regressor.static.at(effort)
         forecast = static.network(state[None].astype(np.float32), np)
         choose = threshold_choice if self.kind == "threshold" else static.choose
         return self.regressor.budgets[choose(forecast)[0]]
 
     def job(self, task: Task) -> Job[Outcome]:
+        budget, solution = yield from self.solve(task.problem, task.seed)
+        return Outcome(task, {budget: solution})
+
+    def solve(self, problem: Problem, seed: int, effort: float = 0) -> Job[tuple[int, Solution]]:
+        """A budget and its solution. The calibration is for effort 0."""
         budget, first = self.regressor.budgets[-1], None
         if self.kind != "dynamic":
-            first = self.thinker.first_state(task.problem)
+            first = self.thinker.first_state(problem)
             yield [first]
-            budget = self.budget(first.states[0])
+            budget = self.budget(first.states[0], effort)
         solution = yield from self.thinker.solve(
-            task.problem, budget, task.seed, checks=self.checks, parent=first
+            problem, budget, seed, checks=self.checks, effort=effort, parent=first
         )
-        return Outcome(task, {budget: solution})
+        return budget, solution
 
 
 def _tests(regressor: Regressor, config: SolveConfig) -> list[Problem]:

@@ -1,8 +1,8 @@
 """One solution: think within a budget, then answer. Every stage generates through these jobs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS, OVERRUN_SHARE, OVERRUN_TOKENS, REPLY_TOKENS
@@ -60,6 +60,11 @@ class Watcher:
             return count - self.closed_at >= self.reply or count >= self.limit
         return False
 
+    @property
+    def thought(self) -> int | None:
+        """Where the thinking ended. It is certain once a closing's worth of tokens has followed."""
+        return self.closed_at if self.cut_at is None else self.cut_at
+
     def _may_cut(self, position: int) -> bool:
         checked = self.checks is not None and position > 0 and position % self.checks == 0
         still_open = self.closed_at is None or self.closed_at >= position
@@ -85,6 +90,12 @@ class Thinker:
     model: Model
     sampling: Sampling
     prompted: bool = False
+
+    @classmethod
+    def recorded(cls, model: Model, settings: Mapping[str, Any]) -> Self:
+        """The thinker of a run that recorded these settings."""
+        sampling = Sampling(**{f.name: settings.get(f.name, f.default) for f in fields(Sampling)})
+        return cls(model, sampling, prompted=settings.get("control") == "prompted")
 
     def prompt(self, problem: Problem, budget: int) -> list[int]:
         return self.model.prompter.problem(problem.text, budget if self.prompted else None)
@@ -115,9 +126,10 @@ class Thinker:
         *,
         states_every: int | None = None,
         checks: int | None = None,
+        effort: float = 0,
         parent: Request | None = None,
     ) -> Job[Solution]:
-        """`checks` is how often the engine's stop rule, if it has one, is asked."""
+        """`checks` is how often the engine's stop rule, if it has one, is asked at `effort`."""
         markers, prompt = self.model.prompter.markers, self.prompt(problem, budget)
         cap = self.cap(budget)
         room = self.model.context - len(prompt) - self.answer_room
@@ -132,6 +144,7 @@ class Thinker:
             sampling=self.sampling,
             seed=seed,
             budget=cap,
+            effort=effort,
             states_every=states_every,
             until=watcher,
             forkable=True,

@@ -15,9 +15,9 @@ LONG_AGO = -(1 << 30)
 FREE, BRACE = -1, -2  # in the script: the model's own token, and its pick among the braces
 
 
-def cut_position(request: Request, markers: Markers) -> int | None:
-    """How many tokens a request generates before the closing starts."""
-    return -len(markers.closing) if request.answering else request.budget
+def cut_position(request: Request, markers: Markers) -> tuple[int | None, float]:
+    """The most tokens that a request generates before the closing starts, and its effort."""
+    return -len(markers.closing) if request.answering else request.budget, request.effort
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -32,19 +32,21 @@ class Cutter:
         self.braces = torch.tensor(markers.braces, device=device)
         self.cut_at = torch.zeros(TICKETS, dtype=torch.long, device=device)
         self.budgets = np.zeros(TICKETS, dtype=np.int64)  # `cut_at` as it began, on the host
+        self.efforts = np.zeros(TICKETS)
         self.rule: StopRule | None = None
         self.issued = 0
 
     def use_rule(self, rule: StopRule | None) -> None:
         self.rule = rule and rule.to(self.device)
 
-    def admit(self, position: int | None) -> int:
+    def admit(self, cut: tuple[int | None, float]) -> int:
         """A ticket that stands for a request for as long as it lives, through any preemption."""
+        position, effort = cut
         if position is None:
             return UNCUT
         self.issued = (self.issued + 1) % TICKETS
         self.cut_at[self.issued].fill_(position)
-        self.budgets[self.issued] = position
+        self.budgets[self.issued], self.efforts[self.issued] = position, effort
         return self.issued
 
     def before_sampling(self, logits: torch.Tensor) -> torch.Tensor:
@@ -75,10 +77,13 @@ class Cutter:
         since_check = generated % self.rule.every if self.rule else since_budget
         if any(((n >= 0) & (n < len(self.script))).any() for n in (since_budget, since_check)):
             if self.rule and (due := np.flatnonzero((since_check == 0) & (generated > 0))).size:
-                asked = to_device(due, self.device)
-                here, before = positions[asked], cut_at[asked]
-                stop = self.rule(states[rows[asked]], here)
-                cut_at[asked] = torch.where(stop, before.minimum(here), before)
+                efforts = self.efforts[tickets[due]]
+                for effort in set(efforts.tolist()) - {np.inf}:
+                    rule = self.rule.at(effort) if effort else self.rule
+                    asked = to_device(due[efforts == effort], self.device)
+                    here, before = positions[asked], cut_at[asked]
+                    stop = rule(states[rows[asked]], here)
+                    cut_at[asked] = torch.where(stop, before.minimum(here), before)
             scripted = self.script[(positions - cut_at).clamp(-1, len(self.script) - 1)]
             braces = self.braces[brace_logits.argmax(1)[rows]]
             scripted = torch.where(scripted == BRACE, braces, scripted)

@@ -25,6 +25,7 @@ class Request:
     sampling: Sampling
     seed: int  # with a token's position, it fixes that token's draw, whatever shares the batch
     budget: int | None = None  # thinking still open after this many tokens is closed in place
+    effort: float = 0  # the rule is asked `at` this effort; at infinity it is not asked
     answering: bool = False  # the prompt leads up to a box's brace, which comes next
     states_every: int | None = None
     until: Callable[[list[int]], bool] | None = None  # asked after each token whether to stop
@@ -54,6 +55,9 @@ class StopRule(Protocol):
     def every(self) -> int: ...
 
     def __call__(self, states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor: ...
+
+    def at(self, effort: float) -> StopRule:
+        """The same rule, slower to stop at an effort above 0 and quicker below."""
 
     def to(self, device: torch.device) -> StopRule: ...
 
