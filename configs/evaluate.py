@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.languages import LANGUAGES, check_language
-from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
+from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling, ScaleConfig
 from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BUDGETS
 
@@ -36,7 +36,7 @@ def _varying(setting: str, help: str, **how: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateConfig(DrawConfig, Sampling, DataConfig, ModelConfig):
+class EvaluateConfig(DrawConfig, Sampling, DataConfig, ScaleConfig, ModelConfig):
     """Score a model or an adapter, on a benchmark or a file of problems."""
 
     benchmark: Literal["afrimgsm", "polymath"] | None = option(

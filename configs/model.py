@@ -28,6 +28,15 @@ class ModelConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScaleConfig(Config):
+    replicas: int | None = option(
+        None,
+        "engines on each GPU, or processes on a CPU; sized to the job when not given",
+        within=(1, 64),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sampling(Config):
     temperature: float = option(0.6, "0 is greedy", within=(0, 2))
     top_p: float = option(0.95, "sample from the likeliest tokens with this mass", within=(0.01, 1))

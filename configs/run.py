@@ -6,7 +6,7 @@ from pathlib import Path
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.fit import TargetConfig
-from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
+from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling, ScaleConfig
 from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BudgetConfig
 
@@ -15,7 +15,9 @@ DEMONSTRATION = {"limit": 80, "budgets": (16, 32, 64, 96), "every": 16, "max_acc
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig(TargetConfig, DrawConfig, Sampling, BudgetConfig, DataConfig, ModelConfig):
+class RunConfig(
+    TargetConfig, DrawConfig, Sampling, BudgetConfig, DataConfig, ScaleConfig, ModelConfig
+):
     """The main job: sweep, fit, solve held-out problems, and write a report.
 
     With a GPU the defaults are L1-Qwen-1.5B-Exact on MATH. Without one they are a demonstration of

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from thinktrim.configs.data import DataConfig
-from thinktrim.configs.model import ModelConfig
+from thinktrim.configs.model import ModelConfig, ScaleConfig
 from thinktrim.configs.options import option
 
 type PolicyName = Literal["static", "dynamic", "threshold"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class SolveConfig(DataConfig, ModelConfig):
+class SolveConfig(DataConfig, ScaleConfig, ModelConfig):
     """Solve problems under a fitted policy.
 
     The model, the sampling and the problems default to those of the regressor's sweep, of whose

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from thinktrim.configs.data import DataConfig
-from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
+from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling, ScaleConfig
 from thinktrim.configs.options import Config, UserError, option
 
 BUDGETS = (100, 366, 633, 900, 1166, 1433, 1700, 1966, 2233, 2500)
@@ -34,7 +34,7 @@ class BudgetConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepConfig(DrawConfig, Sampling, BudgetConfig, DataConfig, ModelConfig):
+class SweepConfig(DrawConfig, Sampling, BudgetConfig, DataConfig, ScaleConfig, ModelConfig):
     """Solve each problem at each budget, and keep the hidden states."""
 
     data: str | None = option("data/math.parquet", "problems: a file, a folder or a hub name")

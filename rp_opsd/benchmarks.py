@@ -1,8 +1,8 @@
 """Scores reasoning in a language, on AfriMGSM, PolyMath or a file. No answer is forced."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 import pandas as pd
 
@@ -13,14 +13,16 @@ from thinktrim.configs.model import Sampling
 from thinktrim.engines import Job, Request
 from thinktrim.errors import UserError
 from thinktrim.evaluate import chosen_problems, estimates, save_scores
+from thinktrim.files import digest
 from thinktrim.folders import write_folder
-from thinktrim.generation import Outcome, Task, generate, run_settings
+from thinktrim.generation import generate, run_settings
 from thinktrim.metrics import Estimate, mean
 from thinktrim.model import Model
 from thinktrim.problems import Problem
 from thinktrim.rollouts import Shards
 from thinktrim.rp_opsd.scores import pass_at, problem_scores, weighted_by_level
 from thinktrim.rp_opsd.views import ask
+from thinktrim.tasks import Outcome, Task
 from thinktrim.thinking import Solution
 
 
@@ -35,11 +37,9 @@ def main(config: EvaluateConfig) -> None:
     with Model(config) as model:
         settings = run_settings(model, problems, config.to(Sampling), config)
         settings |= {"benchmark": config.benchmark, "budget": config.budget} | asdict(language)
-        if (
-            config.out is None
-        ):  # a folder for each setting, so that a quick check blocks no full run
-            digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
-            config = replace(config, out=OUTPUTS / f"{config.benchmark}-{config.language}-{digest}")
+        # A folder for each setting, so that a quick check blocks no full run.
+        name = f"{config.benchmark}-{config.language}-{digest(repr(settings).encode())[:8]}"
+        config = replace(config, out=config.out or OUTPUTS / name)
         rollouts = _solve(config, model, problems, language, settings)
 
     each = problem_scores(rollouts, language)
@@ -71,22 +71,27 @@ def _solve(
     language: Language,
     settings: dict,
 ) -> pd.DataFrame:
-    prompts = {problem.id: ask(model.prompter, language, problem.text) for problem in problems}
+    prompts = {
+        f"The problem {p.text[:40]!r}": ask(model.prompter, language, p.text) for p in problems
+    }
     model.context = min(model.context, config.max_model_len)
-    model.reserve({f"The problem {p.text[:40]!r}": prompts[p.id] for p in problems}, config.budget)
-    markers, sampling = model.prompter.markers, config.to(Sampling)
-
-    def job(task: Task) -> Job[Outcome]:
-        request = Request(prompts[task.problem.id], config.budget, sampling, task.seed)
-        yield [request]
-        ids, finished = request.ids, request.ids[-1] in markers.ends
-        thinking = ids.index(markers.close) if markers.close in ids else len(ids) - finished
-        solution = Solution(ids, thinking, len(ids), "finished" if finished else "cut off", request)
-        return Outcome(task, {config.budget: solution})
-
+    model.reserve(prompts, config.budget)
+    job = partial(_unforced, model, language, config.to(Sampling), config.budget)
     with write_folder(config.out, "evaluate", settings) as folder:
         generate(folder, model, problems, job)
         return Shards(folder).rollouts()
+
+
+def _unforced(
+    model: Model, language: Language, sampling: Sampling, budget: int, task: Task
+) -> Job[Outcome]:
+    request = Request(ask(model.prompter, language, task.problem.text), budget, sampling, task.seed)
+    yield [request]
+    ids, markers = request.ids, model.prompter.markers
+    finished = ids[-1] in markers.ends
+    thinking = ids.index(markers.close) if markers.close in ids else len(ids) - finished
+    solution = Solution(ids, thinking, len(ids), "finished" if finished else "cut off", request)
+    return Outcome(task, {budget: solution})
 
 
 def _line(name: str, score: Estimate) -> str:

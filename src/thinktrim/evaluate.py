@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from thinktrim.engines import Job
 from thinktrim.errors import UserError
 from thinktrim.files import write_json
 from thinktrim.folders import write_folder
-from thinktrim.generation import Outcome, Task, generate, run_settings
+from thinktrim.generation import generate, run_settings
 from thinktrim.metrics import Estimate, accuracy, by_problem, describe, mean
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import Shards
+from thinktrim.tasks import Outcome, Task
 from thinktrim.thinking import Thinker
 
 
@@ -39,15 +41,15 @@ def chosen_problems(config: EvaluateConfig) -> list[Problem]:
 def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
     thinker = Thinker(model, config.to(Sampling))
     thinker.reserve(problems, config.budget)
-
-    def job(task: Task) -> Job[Outcome]:
-        solution = yield from thinker.solve(task.problem, config.budget, task.seed)
-        return Outcome(task, {config.budget: solution})
-
     settings = run_settings(model, problems, thinker.sampling, config) | {"budget": config.budget}
     with write_folder(config.out, "evaluate", settings) as folder:
-        generate(folder, model, problems, job)
+        generate(folder, model, problems, partial(_within_budget, thinker, config.budget))
         return Shards(folder).rollouts()
+
+
+def _within_budget(thinker: Thinker, budget: int, task: Task) -> Job[Outcome]:
+    solution = yield from thinker.solve(task.problem, budget, task.seed)
+    return Outcome(task, {budget: solution})
 
 
 def estimates(scores: pd.DataFrame) -> dict[str, Estimate]:

@@ -1,53 +1,34 @@
-"""Generates what a run folder still lacks, grading and saving beside the engine as it goes."""
+"""Generates what a run folder still lacks. However many engines work, only this process writes."""
 
 import logging
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any, Self
 
-import numpy as np
+import pyarrow as pa
 from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
-from thinktrim.engines import Job, Request, StopRule, run_jobs
+from thinktrim.engines import Job, StopRule
 from thinktrim.files import digest
 from thinktrim.folders import RunFolder
-from thinktrim.grading import Grader
-from thinktrim.grading.boxes import last_box
 from thinktrim.model import Model
 from thinktrim.problems import Problem
-from thinktrim.rollouts import Row, Shards
-from thinktrim.thinking import Solution
+from thinktrim.rollouts import Shards
+from thinktrim.tasks import Method, Outcome, Task
+from thinktrim.workers import host
+from thinktrim.workers.crew import Crew
+from thinktrim.workers.shipping import pack
+from thinktrim.workers.solver import Solver
+from thinktrim.workers.tabulation import Batch, grade_rows
+
+__all__ = ["Outcome", "Task", "describe_data", "generate", "grade_rows", "run_settings"]
 
 log = logging.getLogger(__name__)
 
 SHARD_SECONDS = 15  # the most finished work that a kill can cost
 SHARD_TASKS = 512
-
-
-@dataclass(frozen=True)
-class Task:
-    problem: Problem
-    sample: int
-    seed: int
-
-
-@dataclass(frozen=True)
-class Stop:
-    """A state, and the solution that comes of stopping to think there."""
-
-    position: int
-    state: np.ndarray
-    solution: Solution | None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    task: Task
-    solutions: dict[int, Solution]  # by budget
-    stops: list[Stop] = field(default_factory=list)
 
 
 def run_settings(
@@ -76,7 +57,10 @@ def generate(
     problems: Sequence[Problem],
     job: Callable[[Task], Job[Outcome]],
     rule: StopRule | None = None,
+    *,
+    requests_a_task: int = 1,
 ) -> None:
+    """`requests_a_task` is how many long requests a job runs side by side."""
     samples, seed = folder.settings["samples"], folder.settings["seed"]
     shards = Shards(folder)
     shards.save_problems(problems)
@@ -92,107 +76,82 @@ def generate(
     if not tasks:
         return
 
-    engine = model.engine
-    engine.use_rule(rule)
-    folder.record(engine=engine.name, device=engine.device_name)
-    bar = tqdm(
-        desc=folder.settings.get("type", folder.stage),
-        initial=len(finished),
-        total=len(finished) + len(tasks),
-        unit=" solutions",
-        smoothing=0,  # solutions come in bursts, so only the overall rate predicts the time left
-        mininterval=1,
-    )
-    with bar, Recorder(shards, model) as recorder:
-        for outcome in run_jobs(engine, map(job, tasks), recorder.after_step):
-            recorder.add(outcome)
-            bar.update()
-    engine.use_rule(None)
+    method, crew = Method(job, rule), _crew(model, len(tasks) * requests_a_task)
+    with Recorder(shards, len(finished)) as recorder:
+        if crew is None:
+            with Solver(model, recorder.add) as solver:
+                recorder.start(solver.engine.name, solver.engine.device_name, engines=1)
+                solver.solve(method, tasks)
+            return
+        try:
+            for engine, batches in crew.solve(pack(method, model), tasks):
+                recorder.start(*engine, engines=len(crew.lines))
+                for batch in batches:
+                    recorder.add(batch)
+        except BaseException:
+            model.close()  # its workers still hold tasks
+            raise
 
 
 def _seed(*parts: object) -> int:
     return int(digest(repr(parts).encode())[:14], 16)
 
 
+def _crew(model: Model, requests: int) -> Crew | None:
+    """The model's first job decides how many engines it has, for as long as it is open."""
+    if not model.started:
+        model.crew = host.start_crew(model, requests)
+    return model.crew
+
+
 class Recorder:
-    """Turns outcomes into shards on its own thread, and saves the rest however the run ends."""
+    """Gathers batches into shards, and saves the rest however the run ends."""
 
-    def __init__(self, shards: Shards, model: Model) -> None:
-        self.shards, self.prompter = shards, model.prompter
-        self.grader, self.thread = Grader(), ThreadPoolExecutor(1)
-        self.pending: list[Outcome] = []
-        self.saving: Future[None] | None = None
-        self.saved_at = self.counted_at = time.monotonic()
-        self.tokens = self.timeouts = 0
+    def __init__(self, shards: Shards, finished: int) -> None:
+        self.shards, self.folder, self.finished = shards, shards.folder, finished
+        self.bar: tqdm | None = None
+        self.pending: list[Batch] = []
+        self.timeouts = 0
 
-    def add(self, outcome: Outcome) -> None:
-        for solution in outcome.solutions.values():
-            solution.trunk.cache = solution.trunk.parent = None
-        self.pending.append(outcome)
+    def start(self, engine: str, device: str, engines: int) -> None:
+        """The clock runs from the first time that an engine is ready."""
+        if self.bar is not None:
+            return
+        self.folder.record(engine=engine, device=device, engines=engines)
+        self.saved_at = time.monotonic()
+        self.bar = tqdm(
+            desc=self.folder.settings.get("type", self.folder.stage),
+            initial=self.finished,
+            total=self.folder.facts["tasks"],
+            unit=" solutions",
+            smoothing=0,  # solutions come in bursts, so only the overall rate tells the time left
+            mininterval=1,
+        )
 
-    def after_step(self, finished: list[Request]) -> None:
-        self.tokens += sum(len(request.ids) for request in finished)
-        if len(self.pending) >= SHARD_TASKS or time.monotonic() - self.saved_at > SHARD_SECONDS:
-            self._hand_over()
+    def add(self, batch: Batch) -> None:
+        assert self.bar is not None
+        self.pending.append(batch)
+        self.bar.update(len(batch.keys))
+        self.timeouts += batch.timeouts
+        tasks = sum(len(batch.keys) for batch in self.pending)
+        if tasks >= SHARD_TASKS or time.monotonic() - self.saved_at > SHARD_SECONDS:
+            self._save()
 
-    def _hand_over(self) -> None:
-        if self.saving is not None:
-            self.saving.result()  # a full disk stops the run here
-        self.saving = self.thread.submit(self._save, self.pending, self.tokens)
-        self.pending, self.tokens, self.saved_at = [], 0, time.monotonic()
-
-    def _save(self, outcomes: list[Outcome], tokens: int) -> None:
-        rollouts, states, answers = [], [], {}
-        for outcome in outcomes:
-            problem = outcome.task.problem
-            key = {"problem_id": problem.id, "sample": outcome.task.sample}
-            answers[problem.id] = problem.answer
-            about = {"split": problem.split, "difficulty": problem.difficulty}
-            for budget, solution in outcome.solutions.items():
-                rollouts.append(key | about | {"budget": budget} | self._describe(solution))
-            for stop in outcome.stops:
-                states.append(key | {"position": stop.position, "state": stop.state})
-                if stop.solution is not None:
-                    states[-1] |= self._describe(stop.solution, stop.position)
-        self.timeouts += grade_rows(self.grader, rollouts + states, answers)
-        if outcomes:
-            self.shards.write(rollouts, states)
-        now = time.monotonic()
-        self.shards.folder.add(seconds=now - self.counted_at, tokens=tokens)
-        self.counted_at = now
-
-    def _describe(self, solution: Solution, skipped: int = 0) -> Row:
-        text = self.prompter.decode(solution.ids[skipped:])
-        return {
-            "text": text,
-            "prediction": None if solution.ended == "cut off" else last_box(text),
-            "thinking_tokens": solution.thinking_tokens,
-            "total_tokens": solution.total_tokens,
-            "ended": solution.ended,
-        }
+    def _save(self) -> None:
+        batches, self.pending = self.pending, []
+        if batches:
+            states = [batch.states for batch in batches if batch.states is not None]
+            rollouts = pa.concat_tables(batch.rollouts for batch in batches)
+            self.shards.write(rollouts, pa.concat_tables(states) if states else None)
+        before, self.saved_at = self.saved_at, time.monotonic()
+        self.folder.add(seconds=self.saved_at - before, tokens=sum(b.tokens for b in batches))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self.grader, self.thread:
-            self._hand_over()
-            assert self.saving is not None
-            self.saving.result()
+        if self.bar is not None:
+            with self.bar:
+                self._save()
         if self.timeouts:
             log.warning("%d answers timed out in grading and count as wrong.", self.timeouts)
-
-
-def grade_rows(grader: Grader, rows: list[Row], answers: dict[str, str | None]) -> int:
-    """Sets `correct` on each row that has a text and a gold. Returns how many timed out."""
-    gradable = [
-        (row, gold)
-        for row in rows
-        if row.get("text") is not None and (gold := answers[row["problem_id"]]) is not None
-    ]
-    # Thinking that was cut off has no answer, whatever it boxed on the way.
-    pairs = (("" if row.get("ended") == "cut off" else row["text"], gold) for row, gold in gradable)
-    verdicts = grader.grade(pairs)
-    for (row, _), verdict in zip(gradable, verdicts, strict=True):
-        row.update(correct=verdict.correct, timed_out=verdict.timed_out)
-    return sum(verdict.timed_out for verdict in verdicts)

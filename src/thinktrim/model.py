@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from thinktrim.configs.model import ModelConfig, StyleName
+from thinktrim.configs.model import ModelConfig, ScaleConfig, StyleName
 from thinktrim.engines import Engine, start_engine
 from thinktrim.errors import UserError, first_line
 from thinktrim.hub import model_folder
 from thinktrim.prompts import Prompter, detect_style
+
+if TYPE_CHECKING:
+    from thinktrim.workers.crew import Crew
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -84,7 +87,9 @@ class Model:
             style=style,
             hidden_size=shape.hidden_size,
         ).wearing(adapter)
-        self._longest = 0
+        self.scale, self.longest = config.to(ScaleConfig), 0
+        self.replicas = 1  # the engines on this one's GPU, if it is a worker's
+        self.crew: Crew | None = None
         self._engine: Engine | None = None
 
     def reserve(self, prompts: Mapping[str, list[int]], needed: int, spare: int = 0) -> None:
@@ -95,21 +100,25 @@ class Model:
                 f"{name} has a prompt of {len(prompt):,} tokens and needs {needed:,} more, but the"
                 f" model's context is {self.context:,}; shorten it, or allow fewer tokens."
             )
-        if len(prompt) + needed + spare > self._longest:
+        if len(prompt) + needed + spare > self.longest:
             # Powers of two let vLLM reuse its compiled graphs from run to run.
-            self._longest = max(4096, 1 << (len(prompt) + needed + spare).bit_length())
+            self.longest = max(4096, 1 << (len(prompt) + needed + spare).bit_length())
             self.close()
 
     @property
     def length(self) -> int:
         """The longest request that an engine must hold."""
-        return min(self.context, self._longest or self.context)
+        return min(self.context, self.longest or self.context)
+
+    @property
+    def started(self) -> bool:
+        return self._engine is not None or self.crew is not None
 
     @property
     def engine(self) -> Engine:
         if self._engine is None:
             self._engine = start_engine(
-                self.config, self.folder, self.prompter.markers, self.length
+                self.config, self.folder, self.prompter.markers, self.length, self.replicas
             )
         return self._engine
 
@@ -117,10 +126,13 @@ class Model:
         """A copy that generates on the caller's engine, which already applies `adapter`."""
         model = copy(self)
         model.identity = self.identity.wearing(adapter)
-        model._engine = engine
+        model._engine, model.crew = engine, None
         return model
 
     def close(self) -> None:
+        if self.crew is not None:
+            self.crew.close()
+            self.crew = None
         if self._engine is not None:
             self._engine.close()
             self._engine = None

@@ -60,14 +60,11 @@ class Shards:
     def twins(self, name: str) -> list[Path]:
         return [path / name for path in (self.states_path, self.folder.path) if path is not None]
 
-    def write(self, rollouts: list[Row], states: list[Row]) -> None:
+    def write(self, rollouts: pa.Table, states: pa.Table | None) -> None:
         name = f"part-{uuid.uuid4().hex[:16]}.parquet"
         if self.states_path is not None:
-            vectors = np.stack([row["state"] for row in states])
-            column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            table = pa.Table.from_pylist(states, STATES).append_column("state", column)
-            write_shard(table, self.states_path / name)
-        write_shard(pa.Table.from_pylist(rollouts, ROLLOUTS), self.folder.path / name)
+            write_shard(states, self.states_path / name)
+        write_shard(rollouts, self.folder.path / name)
 
     def recover(self) -> set[tuple[str, int]]:
         """The finished (problem, sample) pairs. Damaged shards are set aside, to be made again."""
@@ -112,6 +109,16 @@ class Shards:
 
     def problems(self) -> list[Problem]:
         return [Problem(**row) for row in read_shard(self.folder.path / PROBLEMS).to_pylist()]
+
+
+def rollouts_table(rows: list[Row]) -> pa.Table:
+    return pa.Table.from_pylist(rows, ROLLOUTS)
+
+
+def states_table(rows: list[Row]) -> pa.Table:
+    vectors = np.stack([row["state"] for row in rows])
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    return pa.Table.from_pylist(rows, STATES).append_column("state", column)
 
 
 def write_shard(table: pa.Table, path: Path) -> None:

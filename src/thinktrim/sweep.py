@@ -15,10 +15,11 @@ from thinktrim.configs.sweep import AimeSweepConfig, SweepConfig
 from thinktrim.engines import Job, together
 from thinktrim.errors import UserError
 from thinktrim.folders import MANIFEST, RunFolder, read_folder, write_folder
-from thinktrim.generation import Outcome, Stop, Task, generate, run_settings
+from thinktrim.generation import generate, run_settings
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import Shards
+from thinktrim.tasks import Outcome, Stop, Task
 from thinktrim.thinking import Thinker
 
 
@@ -47,7 +48,8 @@ def sweep(config: SweepConfig, model: Model, problems: Sequence[Problem]) -> Non
         write_folder(config.generated_dir, "sweep", settings) as folder,
         _states_folder(folder, config.hidden_dir),
     ):
-        generate(folder, model, problems, job)
+        side_by_side = len(budgets) if thinker.prompted else 1
+        generate(folder, model, problems, job, requests_a_task=side_by_side)
 
 
 def forced(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:

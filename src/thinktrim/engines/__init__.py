@@ -1,13 +1,16 @@
 """Two engines behind one interface, in token ids."""
 
 import logging
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.interface import Engine, Job, Request, StopRule, complete, run_jobs, together
 from thinktrim.errors import UserError
 from thinktrim.prompts import Markers
+from thinktrim.sizing import GIB, cache_bytes, weight_bytes
 
 __all__ = [
     "Engine",
@@ -30,21 +33,38 @@ def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
+def gpu_memory() -> int:
+    import torch
+
+    return torch.cuda.get_device_properties(0).total_memory
+
+
 def uses_vllm(config: ModelConfig) -> bool:
     available = has_gpu() and find_spec("vllm") is not None
     if config.engine == "vllm" and not available:
         raise UserError(f"--engine vllm needs a GPU and vLLM; {INSTALL_VLLM}, or drop the flag.")
     if config.engine == "auto" and has_gpu() and not available:
-        log.warning("Generating with transformers. vLLM is many times faster: %s", INSTALL_VLLM)
+        _suggest_vllm()
     return available and config.engine != "transformers"
 
 
-def start_engine(config: ModelConfig, folder: Path, markers: Markers, length: int) -> Engine:
-    """`length` is the most tokens that a request will hold, its prompt included."""
+@cache
+def _suggest_vllm() -> None:
+    log.warning("Generating with transformers. vLLM is many times faster: %s", INSTALL_VLLM)
+
+
+def start_engine(
+    config: ModelConfig, folder: Path, markers: Markers, length: int, replicas: int = 1
+) -> Engine:
+    """`length` is the most tokens that a request will hold, its prompt included.
+
+    `replicas` is how many engines share the GPU, this one included.
+    """
     if uses_vllm(config):
         from thinktrim.engines.on_vllm.engine import VllmEngine
 
-        return VllmEngine(config, folder, markers, length)
+        share = _share_of_gpu(config, folder, replicas) if replicas > 1 else {}
+        return VllmEngine(config, folder, markers, length, **share)
 
     from thinktrim.engines.on_transformers import TransformersEngine
     from thinktrim.weights import load_for_generation
@@ -53,3 +73,17 @@ def start_engine(config: ModelConfig, folder: Path, markers: Markers, length: in
     if config.adapter:
         engine.use_adapter(config.adapter)
     return engine
+
+
+def _share_of_gpu(config: ModelConfig, folder: Path, replicas: int) -> dict[str, Any]:
+    """A fixed cache: vLLM would size it by watching free memory, which its neighbours take too."""
+    memory = gpu_memory()
+    if (size := cache_bytes(config, memory, weight_bytes(folder), replicas)) <= 0:
+        raise UserError(
+            f"{replicas} engines of this model do not fit in a GPU of {memory / GIB:.0f} GiB; lower"
+            " --replicas, or raise --gpu-memory-utilization."
+        )
+    return {
+        "kv_cache_memory_bytes": size,
+        "gpu_memory_utilization": config.gpu_memory_utilization / replicas,
+    }

@@ -1,0 +1,115 @@
+"""Deals tasks out to several workers, and takes them back from any that is lost."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import count
+from math import ceil
+from typing import Protocol
+
+from thinktrim.errors import UserError
+from thinktrim.tasks import Key, Task
+from thinktrim.workers.tabulation import Batch
+from thinktrim.workers.worker import Call, EngineNames, Reply
+
+log = logging.getLogger(__name__)
+
+LATE_SECONDS = 30  # after the first engine is up, a share is kept this long for those still to come
+
+
+class WorkerLost(Exception):
+    """A worker has died and will not come back."""
+
+
+class Line(Protocol):
+    """The driver's end of a worker."""
+
+    def call(self, call: Call) -> Future[Reply]:
+        """Fails with `WorkerLost` when no reply can come."""
+
+    def close(self) -> None: ...
+
+
+class Crew:
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.lines, self.numbers = list(lines), count()
+
+    def solve(
+        self, method: bytes, tasks: Iterable[Task]
+    ) -> Iterator[tuple[EngineNames, list[Batch]]]:
+        """Yields what each started engine has finished since. Each task comes exactly once."""
+        deal = Deal(tasks, self.lines)
+        calls = {line.call(Call(next(self.numbers), method, [])): line for line in self.lines}
+        while deal.unfinished:
+            for answered in wait(calls, return_when=FIRST_COMPLETED).done:
+                line = calls.pop(answered)
+                try:
+                    reply = answered.result()
+                except WorkerLost as lost:
+                    self._go_on_without(line, lost)
+                    deal.dismiss(line)
+                    continue
+                if reply.engine is not None:
+                    yield reply.engine, reply.batches
+                if reply.error is not None:
+                    raise reply.error
+                if not reply.has_method:
+                    log.warning("A worker died and was started again; its problems are redone.")
+                    deal.take_back(line)
+                deal.settle(line, (key for batch in reply.batches for key in batch.keys))
+                again = None if reply.has_method else method
+                call = Call(next(self.numbers), again, deal.lend(line, reply.wanted))
+                calls[line.call(call)] = line
+
+    def _go_on_without(self, line: Line, lost: WorkerLost) -> None:
+        self.lines.remove(line)
+        line.close()
+        if not self.lines:
+            raise UserError(
+                f"Every worker has died (the last: {lost}); if memory ran out, lower --replicas or"
+                " --batch-size, and run the same command again; finished work is kept."
+            )
+        log.warning("A worker died (%s); the others take over its problems.", lost)
+
+    def close(self) -> None:
+        for line in self.lines:
+            line.close()
+
+
+class Deal:
+    """Who holds which task. None holds more than an even share of what is unfinished."""
+
+    def __init__(self, tasks: Iterable[Task], lines: Sequence[Line]) -> None:
+        self.waiting = deque(tasks)
+        self.held: dict[Line, dict[Key, Task]] = {line: {} for line in lines}
+        self.first_asked: dict[Line, float] = {}
+
+    @property
+    def unfinished(self) -> int:
+        return len(self.waiting) + sum(map(len, self.held.values()))
+
+    def lend(self, line: Line, wanted: int) -> list[Task]:
+        if wanted <= 0:
+            return []
+        self.first_asked.setdefault(line, now := time.monotonic())
+        late = now - min(self.first_asked.values()) > LATE_SECONDS
+        share = ceil(self.unfinished / len(self.first_asked if late else self.held))
+        number = min(wanted, share - len(self.held[line]), len(self.waiting))
+        tasks = [self.waiting.popleft() for _ in range(number)]
+        self.held[line] |= {task.key: task for task in tasks}
+        return tasks
+
+    def settle(self, line: Line, finished: Iterable[Key]) -> None:
+        for key in finished:
+            del self.held[line][key]
+
+    def take_back(self, line: Line) -> None:
+        self.waiting.extendleft(self.held[line].values())
+        self.held[line] = {}
+        self.first_asked.pop(line, None)
+
+    def dismiss(self, line: Line) -> None:
+        self.take_back(line)
+        del self.held[line]
