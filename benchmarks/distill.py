@@ -1,25 +1,23 @@
-"""Times a whole RP-OPSD step against a plain one, on one engine, and ends with a line of JSON.
+"""Times a whole RP-OPSD step against a plain one, and ends with a line of JSON.
 
-The plain step samples one batch with the adapter, and then learns from four full tensors of logits
-with gradient checkpointing, in micro-batches of whichever size is quickest. It gets our engine too,
-so the ratio owes nothing to that. Weights and prompts are random, and every completion runs to its
-full length. On vLLM our step is timed twice: with the adapter, and with `--merge-sampler`.
+The plain step samples one batch from stock vLLM, and then learns from four full tensors of logits
+with gradient checkpointing, in micro-batches of whichever size is quickest. Its sampler is spared
+the adapter, as if that were merged in no time. Weights and prompts are random, and every completion
+runs to its full length. It needs a GPU and vLLM; `--check` does not.
 """
 
 import argparse
 import gc
 import json
 import multiprocessing
-import os
 import random
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from importlib import import_module
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from itertools import batched, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,27 +26,27 @@ from typing import Any
 import torch
 from peft import get_peft_model
 
-from benchmarks.random_models import SHAPES, make_model
+from benchmarks import stock
+from benchmarks.random_models import SHAPES, random_model
 from thinktrim.configs.distill import DistillConfig
-from thinktrim.configs.model import ModelConfig
-from thinktrim.engines import Request, uses_vllm
+from thinktrim.configs.model import ModelConfig, Sampling
+from thinktrim.engines import Request
 from thinktrim.model import Model
 from thinktrim.rp_opsd.gate import Moments, gate
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
 from thinktrim.rp_opsd.loss import kl, log_probabilities, token_terms
 from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.progress import Progress
-from thinktrim.rp_opsd.sampler import LiveSampler, VllmSampler, requests_for
+from thinktrim.rp_opsd.sampler import VllmSampler, requests_for
 from thinktrim.rp_opsd.views import Views
 from thinktrim.weights import best_device, describe, load_weights
 
-SIZES = {  # completions, their tokens, and the tokens of the prompts of p, q+ and q-
-    "qwen3-1.7b": (32, 2048, (128, 640, 256)),
-    "tiny": (8, 64, (16, 80, 32)),
-}
+SHAPE, ROWS, TOKENS = "qwen3-1.7b", 32, 2048
+PROMPTS = (128, 640, 256)  # the tokens of the prompts of p, q+ and q-
 PARTS = ("check", "r", "q+", "q-", "gate", "p, loss, backward and AdamW", "second check")
 STEP = 50  # past the warm-up, so that the gate and the reference are at work
-GPU, GIB = torch.cuda.is_available(), 2**30
+GIB = 2**30
+ROOM: dict[str, Any] = {"gpu_memory_utilization": 0.2, "kv_cache_memory_bytes": 9 * GIB}
 STARTED = time.perf_counter()
 
 
@@ -65,15 +63,14 @@ class Figures(dict[str, Any]):
 
 
 def clock() -> float:
-    if GPU:
-        torch.cuda.synchronize()
+    torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def allocated() -> int:
     gc.collect()
     torch.cuda.empty_cache()
-    return torch.cuda.memory_allocated() if GPU else 0
+    return torch.cuda.memory_allocated()
 
 
 @dataclass
@@ -84,15 +81,14 @@ class Bench:
     learner: Learner
 
     @classmethod
-    def build(cls, folder: Path, shape: str, compile: bool) -> "Bench":
-        rows, tokens, prompts = SIZES[shape]
+    def build(cls, folder: Path, compile: bool) -> "Bench":
         config = DistillConfig(
-            model=str(folder), effective_batch_size=rows, max_new_tokens=tokens, compile=compile
+            model=str(folder), effective_batch_size=ROWS, max_new_tokens=TOKENS, compile=compile
         )
         model, rng = Model(config.to(ModelConfig)), random.Random(0)
         model.prompter.markers = replace(model.prompter.markers, ends=frozenset())
-        draw = partial(rng.choices, range(SHAPES[shape]["vocab_size"]))
-        views = [Views(*(draw(k=length) for length in prompts)) for _ in range(rows)]
+        draw = partial(rng.choices, range(SHAPES[SHAPE]["vocab_size"]))
+        views = [Views(*(draw(k=length) for length in PROMPTS)) for _ in range(ROWS)]
         accelerator = start_accelerator(config)
         policy = Policy(config, model, accelerator.device)
         for layer in policy.adapted_layers().values():  # as if it had been trained for a while
@@ -161,32 +157,36 @@ class Plain:
         return size
 
 
-def plain_step(bench: Bench, sampler: Any, figures: Figures) -> None:
-    plain = Plain(bench)
-    size = plain.quickest_micro_batch(figures)
-    with figures.timing("plain_step"):
-        with figures.timing("plain_sampling"):
-            requests = bench.sample(sampler)
-        with figures.timing("plain_update"):
-            plain.update([request.ids for request in requests], size)
+@cache
+def stock_engine(folder: Path) -> Any:
+    return stock.start_vllm(folder, **ROOM)
 
 
-def our_step(name: str, bench: Bench, sampler: Any, others: int, figures: Figures) -> None:
-    """`others` is the memory that the sampler holds, which is no part of the update's."""
-    with figures.timing(f"{name}_step"):
-        with figures.timing(f"{name}_sampling"):
+def stock_sample(folder: Path, prompts: list[list[int]], tokens: int) -> list[list[int]]:
+    settings = asdict(DistillConfig().to(Sampling))
+    settings |= {"max_tokens": tokens, "ignore_eos": True, "detokenize": False}
+    traces = stock.complete(stock_engine(folder), prompts, [settings] * len(prompts))
+    return [list(trace.token_ids) for trace in traces]
+
+
+def our_step(bench: Bench, figures: Figures) -> None:
+    before, length = allocated(), PROMPTS[0] + TOKENS + 1
+    with figures.timing("engine_start"):
+        sampler = VllmSampler(bench.model, bench.learner.policy, ROWS, length, **ROOM)
+        bench.sample(sampler, tokens=16)
+    samplers_own = allocated() - before
+    bench.warm_up()
+    with figures.timing("step"):
+        with figures.timing("sampling"):
             requests = bench.sample(sampler)
-        if GPU:
-            torch.cuda.reset_peak_memory_stats()
-        with figures.timing(f"{name}_update"), profiled(bench.learner) as calls:
+        torch.cuda.reset_peak_memory_stats()
+        with figures.timing("update"), profiled(bench.learner) as calls:
             update = bench.learner.learn(STEP, bench.views, requests)
-    if GPU:
-        peak = (torch.cuda.max_memory_allocated() - others) / GIB
-        figures.note(f"{name}_update_peak_gib", round(peak, 2))
-    figures.note(f"{name}_update_profile", dict(zip(PARTS, calls, strict=True)))
-    figures.note(f"{name}_figures", update.figures)
-    ratio = figures["plain_step_seconds"] / figures[f"{name}_step_seconds"]
-    figures.note(f"{name}_ratio", round(ratio, 2))
+    peak = (torch.cuda.max_memory_allocated() - samplers_own) / GIB
+    figures.note("update_peak_gib", round(peak, 2))
+    figures.note("update_profile", dict(zip(PARTS, calls, strict=True)))
+    figures.note("figures", update.figures)
+    sampler.engine.close()
 
 
 @contextmanager
@@ -207,81 +207,26 @@ def profiled(learner: Learner) -> Iterator[list[float]]:
         delattr(learner, name)
 
 
-def fill_compile_cache(folder: Path, shape: str) -> None:
-    with suppress(ImportError):
-        # Choosing its platform, vLLM changes settings that the cache is keyed by.
-        import_module("vllm.platforms").current_platform.is_cuda()
-    Bench.build(folder, shape, compile=True).warm_up()
-
-
-def start_vllm(bench: Bench, shape: str) -> VllmSampler:
-    rows, tokens, (prompt, *_) = SIZES[shape]
-    size = SHAPES[shape]
-    token_bytes = 4 * size["num_hidden_layers"] * size["num_key_value_heads"] * size["head_dim"]
-    caches = {name: os.environ[name] for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-    sampler = VllmSampler(
-        replace(bench.config, merge_sampler=False),
-        bench.model,
-        bench.learner.policy,
-        rows,
-        prompt + tokens + 1,
-        # Just enough for the batch: the plain update needs most of the card.
-        kv_cache_memory_bytes=(rows + 2) * (prompt + tokens + 32) * token_bytes,
-    )
-    os.environ.update(caches)  # vLLM points them at its own
-    return sampler
-
-
-def main(shape: str, compile: bool, scratch: Path) -> Figures:
-    figures = Figures(shape=shape, device=describe(best_device()), sizes=SIZES[shape])
-    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
-        os.environ[name] = str(scratch / name)
-    with figures.timing("making_the_model"):
-        folder = make_model(scratch / "model", shape, "qwen3")
-    # Compiling takes about as long as vLLM's start, so another process does it meanwhile.
-    spawn = multiprocessing.get_context("spawn")
-    compiler = spawn.Process(target=fill_compile_cache, args=(folder, shape), daemon=True)
-    if GPU and compile:
-        compiler.start()
-
-    with figures.timing("loading_the_policy"):
-        bench = Bench.build(folder, shape, compile)
-    policy, before = bench.learner.policy, allocated()
-    on_vllm = uses_vllm(bench.model.config)
-    with figures.timing("engine_start"):
-        sampler: Any = (
-            start_vllm(bench, shape)
-            if on_vllm
-            else LiveSampler(bench.model, policy, SIZES[shape][0])
-        )
-        bench.sample(sampler, tokens=16)
-    others = allocated() - before
-    figures.note("engine", sampler.engine.name)
-    if compiler.pid:
-        with figures.timing("waiting_for_the_compiler"):
-            compiler.join()
-
-    plain_step(bench, sampler, figures)
+def main(folder: Path, compile: bool) -> Figures:
+    figures = Figures(shape=SHAPE, device=describe(best_device()), compiled=compile)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        started = apart.submit(stock_sample, folder, [[1]] * ROWS, 16)
+        bench = Bench.build(folder, compile)
+        with figures.timing("warm_up"):
+            bench.warm_up()
+        allocated()
+        started.result()
+        our_step(bench, figures)
+        with figures.timing("plain_sampling"):
+            prompts = [view.student for view in bench.views]
+            completions = apart.submit(stock_sample, folder, prompts, TOKENS).result()
     allocated()
-    with figures.timing("warm_up"):
-        try:
-            bench.warm_up()
-        except torch._dynamo.exc.TorchDynamoException:
-            traceback.print_exc()
-            torch.compiler.set_stance("force_eager")
-            policy.compiled, bench.learner.accelerator.step = False, 0
-            bench.warm_up()
-    figures.note("compiled", policy.compiled)
-    our_step("adapter", bench, sampler, others, figures)
-
-    if on_vllm:  # last, since it overwrites vLLM's weights
-        sampler.merge = True
-        bench.sample(sampler, tokens=16)
-        our_step("merged", bench, sampler, others, figures)
-        alike = figures["merged_sampling_seconds"] + figures["plain_update_seconds"]
-        figures.note(
-            "merged_ratio_if_plain_merged", round(alike / figures["merged_step_seconds"], 2)
-        )
+    plain = Plain(bench)
+    size = plain.quickest_micro_batch(figures)
+    with figures.timing("plain_update"):
+        plain.update(completions, size)
+    plain_step = figures["plain_sampling_seconds"] + figures["plain_update_seconds"]
+    figures.note("ratio", round(plain_step / figures["step_seconds"], 2))
     return figures
 
 
@@ -296,11 +241,12 @@ def sampler_follows(run: Path) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.distill", description=__doc__)
-    parser.add_argument("--shape", choices=SIZES, default="qwen3-1.7b" if GPU else "tiny")
+    parser.add_argument("--models", type=Path, help="where to keep the random model")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--check", type=Path, help="only check the sampler of this finished run")
     arguments = parser.parse_args()
     if arguments.check:
         sys.exit(0 if sampler_follows(arguments.check) else "The sampler did not follow.")
     with TemporaryDirectory() as scratch:
-        print(json.dumps(main(arguments.shape, arguments.compile, Path(scratch))), flush=True)
+        folder = random_model(arguments.models or Path(scratch), SHAPE)
+        print(json.dumps(main(folder, arguments.compile)), flush=True)

@@ -34,7 +34,8 @@ def save(run: Path, network: Any, optimizer: torch.optim.Optimizer, progress: Pr
     with state.main_process_first():
         if state.is_main_process:
             shutil.rmtree(partial, ignore_errors=True)
-            save_adapter(network, partial, torch.float32)
+            with _as_os_error():
+                network.save_pretrained(partial, save_embedding_layers=False)
             progress.save(partial)
     moments = optimizer.state_dict()["state"].items()
     tensors = {f"{index}.{name}": value for index, own in moments for name, value in own.items()}
@@ -46,13 +47,6 @@ def save(run: Path, network: Any, optimizer: torch.optim.Optimizer, progress: Pr
             with path.open("rb") as written:
                 os.fsync(written.fileno())
         partial.rename(checkpoint(run, len(progress.steps)))
-
-
-def save_adapter(network: Any, folder: Path, dtype: torch.dtype) -> None:
-    weights = network.named_parameters()
-    adapter = {name: w.detach().to(dtype, copy=True) for name, w in weights if w.requires_grad}
-    with _as_os_error():
-        network.save_pretrained(folder, state_dict=adapter, save_embedding_layers=False)
 
 
 def last_whole(run: Path, processes: int) -> Path | None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import torch
@@ -14,9 +12,7 @@ from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.model import Sampling
 from thinktrim.engines import Request, complete, uses_vllm
 from thinktrim.engines.on_transformers import TransformersEngine
-from thinktrim.errors import UserError
 from thinktrim.model import Model
-from thinktrim.rp_opsd.checkpoints import save_adapter
 from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.views import Views
 
@@ -42,12 +38,10 @@ class Sampler(Protocol):
 
 
 @contextmanager
-def start_sampler(
-    config: DistillConfig, model: Model, policy: Policy, rows: int, length: int
-) -> Iterator[Sampler]:
+def start_sampler(model: Model, policy: Policy, rows: int, length: int) -> Iterator[Sampler]:
     """`rows` requests of up to `length` tokens run at once."""
     sampler = (
-        VllmSampler(config, model, policy, rows, length)
+        VllmSampler(model, policy, rows, length)
         if uses_vllm(model.config)
         else LiveSampler(model, policy, rows)
     )
@@ -71,27 +65,18 @@ class LiveSampler:
 
 
 class VllmSampler:
-    """vLLM on the policy's GPU, with a copy of the base weights of its own."""
+    """vLLM on the policy's GPU, with the adapter merged in: its LoRA kernels slow each token."""
 
     def __init__(
-        self,
-        config: DistillConfig,
-        model: Model,
-        policy: Policy,
-        rows: int,
-        length: int,
-        **engine_args: Any,
+        self, model: Model, policy: Policy, rows: int, length: int, **engine_args: Any
     ) -> None:
         from thinktrim.engines.on_vllm.engine import VllmEngine
 
-        self.policy, self.merge = policy, config.merge_sampler
-        sizes = list(range(8, rows + 8, 8))
+        self.policy = policy
         defaults: dict[str, Any] = {
-            "lora_rank": 0 if self.merge else config.lora_rank,
             "dtype": "bfloat16" if policy.network.dtype == torch.bfloat16 else "auto",
             "enable_prefix_caching": False,  # a prefix holds for one step only
-            "max_num_seqs": sizes[-1],
-            "compilation_config": {"cudagraph_capture_sizes": sizes},
+            "max_num_seqs": rows,
         }
         if PartialState().num_processes > 1:  # each keeps an engine on its own GPU
             defaults["distributed_executor_backend"] = "external_launcher"
@@ -100,33 +85,17 @@ class VllmSampler:
         )
 
     def complete(self, requests: Sequence[Request]) -> None:
-        with TemporaryDirectory(prefix="thinktrim-adapter-") as folder:
-            if self.merge:
-                self.engine.llm.apply_model(lambda served: merge_into(served, self.policy))
-                self.engine.use_adapter(None)
-            else:
-                save_adapter(self.policy.network, Path(folder), self.policy.network.dtype)
-                self.engine.use_adapter(Path(folder))
-            complete(self.engine, list(requests))
+        self.engine.overwrite(merged_weights(self.policy, self.engine.dtype))
+        complete(self.engine, list(requests))
 
 
 @torch.inference_mode()
-def merge_into(served: Any, policy: Policy) -> None:
-    """Overwrites vLLM's projections with base plus adapter, always from the untouched base."""
-    layers, packed = policy.adapted_layers(), getattr(served, "packed_modules_mapping", {})
+def merged_weights(policy: Policy, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
+    """Base plus adapter, always from the untouched base, so that no rounding builds up."""
     noise = torch.Generator(policy.network.device).manual_seed(0)
-
-    def merged(layer: Any) -> Tensor:
+    for name, layer in policy.adapted_layers().items():
         exact = layer.get_base_layer().weight.float() + layer.get_delta_weight("default")
-        return round_at_random(exact, noise)
-
-    for name, target in served.named_modules():
-        parent, _, leaf = name.rpartition(".")
-        parts = [f"{parent}.{part}" for part in packed.get(leaf, [leaf])]
-        if set(parts) <= layers.keys():
-            target.weight.copy_(torch.cat([merged(layers.pop(part)) for part in parts]))
-    if layers:
-        raise UserError(f"vLLM has no layer {min(layers)} to merge into; drop --merge-sampler.")
+        yield f"{name}.weight", round_at_random(exact, noise) if dtype == torch.bfloat16 else exact
 
 
 def round_at_random(values: Tensor, noise: torch.Generator) -> Tensor:

@@ -1,6 +1,5 @@
 """The training loop: sample, update, and now and then look for collapse and save."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -18,6 +17,7 @@ from thinktrim.configs.distill import GUARD_STANDARD_ERRORS, DistillConfig, Reci
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.engines import Request
 from thinktrim.errors import UserError
+from thinktrim.files import digest
 from thinktrim.folders import write_folder
 from thinktrim.model import Model
 from thinktrim.report.distillation import write_distillation
@@ -53,7 +53,7 @@ def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
                 checkpoints.load_adapter(last, policy.network)
             at_once = -(-max(config.effective_batch_size, len(held)) // accelerator.num_processes)
             length = max(len(view.student) for view in views.values()) + config.max_new_tokens
-            sampler = stack.enter_context(start_sampler(config, model, policy, at_once, length))
+            sampler = stack.enter_context(start_sampler(model, policy, at_once, length))
             learner = Learner(config, policy, accelerator)
             if last:
                 checkpoints.load_optimizer(last, learner.adamw)
@@ -193,13 +193,13 @@ def _collapse(config: DistillConfig, progress: Progress) -> str | None:
 
 
 def _settings(config: DistillConfig, model: Model, views: dict[Row, Views]) -> dict[str, Any]:
-    def digest(value: object) -> str:
-        return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+    def short(value: object) -> str:
+        return digest(repr(value).encode())[:12]
 
     content = [(row.english, row.translation, row.solution) for row in views]
     return asdict(config.to(Recipe)) | {
         "model_weights": model.identity.weights,
         "style": model.identity.style,
-        "data": f"{len(views)} rows ({digest(content)})",
-        "prompt_sentences": digest(LANGUAGES[config.language]),
+        "data": f"{len(views)} rows ({short(content)})",
+        "prompt_sentences": short(LANGUAGES[config.language]),
     }

@@ -2,7 +2,6 @@
 
 import random
 from copy import deepcopy
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,11 +10,10 @@ from safetensors.torch import load_file
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
-from thinktrim.errors import UserError
 from thinktrim.model import Model
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
 from thinktrim.rp_opsd.policy import Policy
-from thinktrim.rp_opsd.sampler import merge_into, requests_for, start_sampler
+from thinktrim.rp_opsd.sampler import merged_weights, requests_for, start_sampler
 from thinktrim.rp_opsd.views import Views
 
 RNG = random.Random(0)
@@ -116,7 +114,7 @@ def test_in_bfloat16_small_updates_survive_and_the_base_is_untouched(build, monk
         lambda _, __, output: computed.add(output.dtype)
     )
     before = torch.cat([parameter.detach().flatten() for parameter in adapter(network)])
-    with start_sampler(learner.config, model, learner.policy, 4, 100) as sampler:
+    with start_sampler(model, learner.policy, 4, 100) as sampler:
         sampler.complete(requests_for(learner.config, VIEWS, range(4)))
     _, rough = gradient_of_update(learner)
 
@@ -133,7 +131,7 @@ def test_the_sampler_follows_each_update_and_the_check_would_see_if_it_did_not(b
     model, learner = build(learning_rate=0.01, engine="transformers", max_new_tokens=20)
     config, policy = learner.config, deepcopy(learner.policy) if stale else learner.policy
     steps = []
-    with start_sampler(config, model, policy, 4, 100) as sampler:
+    with start_sampler(model, policy, 4, 100) as sampler:
         for step in range(3):
             requests = requests_for(config, VIEWS, range(4))  # the same prompts invite an old cache
             sampler.complete(requests)
@@ -142,26 +140,15 @@ def test_the_sampler_follows_each_update_and_the_check_would_see_if_it_did_not(b
     assert [step["sampler_gap"] < 1e-5 for step in steps] == [True, not stale, not stale]
 
 
-def test_merging_fills_packed_layers_from_the_base_each_time(build):
+@pytest.mark.parametrize(("dtype", "error"), [(torch.bfloat16, 2**-7), (torch.float32, 1e-6)])
+def test_merged_weights_are_pefts_own_each_time(build, dtype, error):
     _, learner = build()
-    layers = learner.policy.adapted_layers()
-    packed = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
-    plainly = deepcopy(learner.policy.network).merge_and_unload()
-    expected = {}
-    for block in dict.fromkeys(name.rpartition(".")[0] for name in layers):
-        for leaf, parts in (packed | {"o_proj": ["o_proj"], "down_proj": ["down_proj"]}).items():
-            if f"{block}.{parts[0]}" in layers:
-                weights = [plainly.get_submodule(f"{block}.{part}").weight for part in parts]
-                expected[f"{block}.{leaf}"] = torch.cat(weights).detach()
-    targets = {name: SimpleNamespace(weight=torch.ones_like(w)) for name, w in expected.items()}
-    served = SimpleNamespace(packed_modules_mapping=packed, named_modules=targets.items)
+    plainly = deepcopy(learner.policy.network).merge_and_unload().state_dict()
     for _ in range(2):
-        merge_into(served, learner.policy)
-    for name, target in targets.items():
-        torch.testing.assert_close(target.weight, expected[name], rtol=2**-7, atol=1e-7)
-    targets.popitem()
-    with pytest.raises(UserError, match="no layer"):
-        merge_into(served, learner.policy)
+        merged = dict(merged_weights(learner.policy, dtype))
+    assert merged.keys() == {name for name in plainly if name.endswith("_proj.weight")}
+    for name, weight in merged.items():
+        torch.testing.assert_close(weight.float(), plainly[name], rtol=error, atol=1e-7)
 
 
 @pytest.mark.parametrize("style", ["r1", "qwen3", "plain"])

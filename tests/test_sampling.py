@@ -31,6 +31,7 @@ def in_triton(logits, sampling, draws):
             settings * sampling.temperature,
             settings * sampling.top_p,
             torch.arange(50) + 2**55,
+            sampling.top_k,
             lanes=LANES if logits.shape[1] > LANES else 16,
         ).cpu()
 
@@ -64,8 +65,9 @@ def test_torch_draws_from_the_stock_distribution(temperature, top_p, top_k):
     assert_stock(in_torch(logits, sampling, 20_000), logits, sampling)
 
 
-def test_the_kernel_draws_from_the_stock_distribution():
-    sampling, logits = Sampling(temperature=0.6, top_p=0.8), random_logits(60)
+@pytest.mark.parametrize("top_k", [-1, 20])
+def test_the_kernel_draws_from_the_stock_distribution(top_k):
+    sampling, logits = Sampling(temperature=0.6, top_p=0.8, top_k=top_k), random_logits(60)
     assert_stock(in_triton(logits, sampling, 20_000 if ON_GPU else 200), logits, sampling)
 
 

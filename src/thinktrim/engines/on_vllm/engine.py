@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from thinktrim.prompts import Markers
 from thinktrim.weights import best_device, describe
 
 BURST = 32
+FULL_BATCH = 384  # rows past which reading the weights is a small part of a step
+HEADROOM = 512  # tokens that each row can still grow by, before any has to be preempted
 
 
 class VllmEngine:
@@ -34,7 +37,7 @@ class VllmEngine:
     ) -> None:
         """`lora_rank` makes room for adapters to come; `engine_args` go to `vllm.LLM`."""
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-        shared = prepare(config, length, lora_rank)
+        shared = prepare(config, length, lora_rank, engine_args.get("max_num_seqs", MAX_REQUESTS))
         from vllm import LLM
 
         defaults = shared | {
@@ -54,15 +57,23 @@ class VllmEngine:
         self.scheduler.num_lookahead_tokens = self.burst - 1
         self.core.collective_rpc("install_tap", args=(markers,))
         cache = self.llm.llm_engine.vllm_config.cache_config
-        self.free_tokens = cache.num_gpu_blocks * cache.block_size
+        self.block_size = cache.block_size
+        self.free_tokens = cache.num_gpu_blocks * cache.block_size  # if every row reached its limit
         self.markers, self.device_name = markers, describe(best_device())
+        self.dtype: torch.dtype = self.llm.model_config.dtype
         self.running: dict[str, Request] = {}
         self.numbers = count(1)
         self.lora: Any = None
         self.use_adapter(config.adapter)
+        gc.set_threshold(100_000)  # each collection walks every token of every waiting fork
 
     def has_room(self) -> bool:
-        return len(self.running) < MAX_REQUESTS and self.free_tokens > 0
+        """Few traces reach their limit, so a thin batch is filled even if all of them might."""
+        rows = len(self.running)
+        if self.free_tokens > 0:
+            return rows < MAX_REQUESTS
+        unused = self.scheduler.kv_cache_manager.block_pool.get_num_free_blocks() * self.block_size
+        return rows < FULL_BATCH and unused > rows * HEADROOM
 
     def submit(self, request: Request) -> None:
         from vllm.sampling_params import SamplingParams
@@ -174,6 +185,11 @@ class VllmEngine:
         # vLLM keys both loaded adapters and cached prefixes by this number, so it is never reused.
         number = next(self.numbers)
         self.lora = folder and LoRARequest(f"adapter-{number}", number, str(folder))
+
+    def overwrite(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        """Replaces some of the model's weights, which are named as in its checkpoint."""
+        self.llm.apply_model(lambda served: served.load_weights(weights))
+        self.core.reset_prefix_cache()
 
     def close(self) -> None:
         self.core.shutdown()

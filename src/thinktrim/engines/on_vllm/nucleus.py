@@ -17,13 +17,18 @@ def draw(
     temperatures: torch.Tensor,
     top_ps: torch.Tensor,
     seeds: torch.Tensor,
+    top_k: int = -1,
     lanes: int = LANES,
 ) -> torch.Tensor:
-    """One token a row. The last three tensors are indexed by each row's slot."""
+    """One token a row. Temperatures, top-ps and seeds are indexed by each row's slot."""
+    settings = slots, positions, temperatures, top_ps, seeds
+    if 0 < top_k < logits.shape[1]:
+        logits, candidates = logits.topk(top_k)
+        picks = draw(logits, *settings, lanes=min(lanes, triton.next_power_of_2(top_k + 1)))
+        return candidates.gather(1, picks[:, None])[:, 0]
     rows, size = logits.shape
     tokens = torch.empty(rows, dtype=torch.long, device=logits.device)
     depth = triton.next_power_of_2(triton.cdiv(size, lanes) + 1)
-    settings = slots, positions, temperatures, top_ps, seeds
     _draw[(rows,)](tokens, logits, logits.stride(0), *settings, size, lanes, depth, num_warps=16)
     return tokens
 

@@ -14,7 +14,9 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kern
 GRAPH_SIZES = (8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 896, 1024)
 
 
-def prepare(config: ModelConfig, length: int, lora_rank: int = 0) -> dict[str, Any]:
+def prepare(
+    config: ModelConfig, length: int, lora_rank: int = 0, rows: int = MAX_REQUESTS
+) -> dict[str, Any]:
     """Sets vLLM's environment, and returns its engine's arguments. Call before importing it."""
     if not version("vllm").startswith(TESTED_VERSION):
         raise UserError(
@@ -26,18 +28,19 @@ def prepare(config: ModelConfig, length: int, lora_rank: int = 0) -> dict[str, A
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     arguments = {
         "max_model_len": length,
-        "max_num_seqs": MAX_REQUESTS,
+        "max_num_seqs": rows,
         "gpu_memory_utilization": config.gpu_memory_utilization,
         "tensor_parallel_size": config.tensor_parallel_size,
         "trust_remote_code": config.trust_remote_code,
         "enable_prefix_caching": True,
+        "block_size": 32,  # a fork costs the host a little for each block that it shares
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{__package__}.tap.WorkerExtension",
         # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
         "compilation_config": {
             "mode": 0,
             "cudagraph_mode": "FULL_DECODE_ONLY",
-            "cudagraph_capture_sizes": list(GRAPH_SIZES),
+            "cudagraph_capture_sizes": [*(size for size in GRAPH_SIZES if size < rows), rows],
         },
     }
     if rank := max(lora_rank, adapter_rank(config.adapter) if config.adapter else 0):

@@ -76,14 +76,15 @@ class Tap:
         return output, output.num_sampled, output.num_rejected
 
     def draw(self, logits: torch.Tensor, *batch: Any, **options: Any) -> tuple[Any, Any]:
-        """Requests here use no penalties or biases, so only top-k and greedy rows need vLLM's."""
+        """Requests here use no penalties or biases, so few batches need vLLM's own draw."""
         from thinktrim.engines.on_vllm.nucleus import draw
 
         (slots, host_slots, positions, *_), known = batch, self.runner.sampler.sampling_states
-        if known.any_greedy(host_slots) or (known.top_k.np[host_slots] < known.vocab_size).any():
+        top_k = known.top_k.np[host_slots]
+        if known.any_greedy(host_slots) or (top_k != top_k[0]).any():
             return self.stock_draw(logits, *batch, **options)
         settings = known.temperature.gpu, known.top_p.gpu, known.seeds.gpu
-        return draw(logits, slots, positions, *settings), logits
+        return draw(logits, slots, positions, *settings, int(top_k[0])), logits
 
     def release(self, name: str, length: int) -> list[np.ndarray]:
         """The engine runs a step ahead, so there may be a state from after the last token."""
