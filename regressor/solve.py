@@ -35,7 +35,9 @@ def main(config: SolveConfig) -> None:
     out = config.out or Path(f"{kind}_regressor_results")
     config = replace(regressor.fill_in(config), regressor=path, type=kind, out=out)
     problems = (
-        load_problems(config, need_answers=False) if config.data else _tests(regressor, config)
+        load_problems(config, need_answers=False)
+        if config.data
+        else held_out(regressor)[: config.limit]
     )
     with Model(config) as model:
         rollouts = solve(config, model, problems, regressor)
@@ -126,10 +128,10 @@ class Policy:
         return budget, solution
 
 
-def _tests(regressor: Regressor, config: SolveConfig) -> list[Problem]:
+def held_out(regressor: Regressor) -> list[Problem]:
     if regressor.sweep is None or not Path(regressor.sweep).is_dir():
         raise UserError("The regressor's sweep is not here to take problems from; give --data.")
     problems = Shards(read_folder(Path(regressor.sweep), "sweep")).problems()
     if tests := [problem for problem in problems if problem.split == "test"]:
-        return tests[: config.limit]
+        return tests
     raise UserError(f"{regressor.sweep} has no test problems; give --data.")

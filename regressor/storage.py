@@ -75,6 +75,11 @@ def load_regressor(path: Path) -> Regressor:
             ) from error
 
 
+def load_rule(path: Path) -> DynamicPolicy | None:
+    """For an engine in another process, which is sent this function's name and the path."""
+    return load_regressor(path).dynamic
+
+
 class ArrayUnpickler(pickle.Unpickler):
     """Rebuilds float32 arrays itself, so that the file reaches none of numpy's own constructors."""
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 STAGES = {"regressor", "fine_tuning_dpo", "rp_opsd"}
+ABOVE = {"run", "serve"}
 
 
 def imported(path):
@@ -15,7 +16,11 @@ def imported(path):
 
 
 def imports_of(folder, *leaving_out):
-    paths = [path for path in (ROOT / folder).rglob("*.py") if path.name not in leaving_out]
+    paths = [
+        path
+        for path in (ROOT / folder).rglob("*.py")
+        if not {*path.relative_to(ROOT).parts} & {*leaving_out}
+    ]
     return set().union(*map(imported, paths))
 
 
@@ -24,9 +29,9 @@ def test_configs_import_only_each_other():
 
 
 def test_shared_code_imports_no_stage():
-    assert not imports_of("src/thinktrim", "run.py") & {*STAGES, "run"}
+    assert not imports_of("src/thinktrim", "run.py", "serve") & (STAGES | ABOVE)
 
 
 def test_no_stage_imports_another():
     for stage in STAGES:
-        assert imports_of(stage) & {*STAGES, "run"} == {stage}
+        assert imports_of(stage) & (STAGES | ABOVE) == {stage}

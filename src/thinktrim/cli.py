@@ -28,6 +28,7 @@ COMMANDS = {
     "distill": ("distill:DistillConfig", "rp_opsd.train"),
     "evaluate": ("evaluate:EvaluateConfig", "rp_opsd.evaluate"),
     "report": ("report:ReportConfig", "report.comparison"),
+    "serve": ("serve:ServeConfig", "serve.server"),
     "grade": ("grade:GradeConfig", "grade"),
     "download": ("hub:DownloadConfig", "download"),
     "problems": ("data:ProblemsConfig", "problems.show"),

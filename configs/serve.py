@@ -1,0 +1,46 @@
+"""Settings of the server."""
+
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from thinktrim.configs.model import ModelConfig
+from thinktrim.configs.options import option
+from thinktrim.configs.solve import PolicyName
+
+KEY_VARIABLE = "THINKTRIM_API_KEY"
+MAX_BODY_BYTES = 256 * 1024
+CHUNK_SECONDS = 0.04  # a stream sends the tokens of this long together
+
+# What each `reasoning_effort` asks for, in steps from the calibrated price.
+NO_THINKING, NO_POLICY = -inf, inf
+EFFORTS = {
+    "none": NO_THINKING,
+    "minimal": -2,
+    "low": -1,
+    "medium": 0,
+    "high": 1,
+    "xhigh": NO_POLICY,
+    "off": NO_POLICY,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeConfig(ModelConfig):
+    """Serve a run's policy or adapter at an OpenAI-compatible endpoint.
+
+    The model, the prompt and the sampling default to those of the run.
+    """
+
+    run: Path = option(help="a folder that run, fit, dpo or distill wrote", existing=True)
+    type: PolicyName | None = option(None, "the policy; the recommended one when not given")
+    budget: int | None = option(
+        None, "the most thinking tokens when there is no policy to set them", within=(0, inf)
+    )
+    max_prompt_tokens: int = option(2048, "longer prompts are refused", within=(1, 32768))
+    cache_gib: float | None = option(
+        None, "a fixed size for vLLM's cache, for a GPU that others share", within=(0.01, inf)
+    )
+    host: str = option("127.0.0.1", "the address; any but loopback needs an API key")
+    port: int = option(8000, "0 takes a free one", within=(0, 65535))
+    api_key: str | None = option(None, f"what clients must send; ${KEY_VARIABLE} when not given")

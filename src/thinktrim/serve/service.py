@@ -1,0 +1,121 @@
+"""What a run's folder serves: its policy, its adapter, or a policy fitted with an adapter."""
+
+from dataclasses import dataclass, replace
+from math import isinf
+from pathlib import Path
+
+from thinktrim.configs.languages import LANGUAGES, Language
+from thinktrim.configs.model import Sampling
+from thinktrim.configs.serve import NO_POLICY, NO_THINKING, ServeConfig
+from thinktrim.configs.sweep import BUDGETS, REPLY_TOKENS
+from thinktrim.engines import Job
+from thinktrim.errors import UserError
+from thinktrim.folders import MANIFEST, RunFolder, read_folder
+from thinktrim.model import ADAPTER_FILES, Identity, Model, check_adapter
+from thinktrim.problems import Problem
+from thinktrim.regressor.solve import Policy
+from thinktrim.regressor.storage import FILE, load_regressor
+from thinktrim.rp_opsd.views import ask
+from thinktrim.thinking import Solution, Thinker
+
+
+@dataclass(frozen=True)
+class Service:
+    thinker: Thinker
+    budget: int  # the most thinking
+    longest_prompt: int
+    policy: Policy | None = None
+    rule_file: Path | None = None  # the regressor, when its policy has a stop rule
+
+    @property
+    def name(self) -> str:
+        """The model's, without the folders above it."""
+        return Path(self.thinker.model.identity.name).name
+
+    def offers(self, effort: float) -> bool:
+        return not effort or isinf(effort) or (self.policy is not None and self.policy.priced)
+
+    def solve(
+        self, problem: Problem, sampling: Sampling, seed: int, effort: float
+    ) -> Job[Solution]:
+        thinker = replace(self.thinker, sampling=sampling)
+        if self.policy is None or isinf(effort):
+            budget = 0 if effort == NO_THINKING else self.budget
+            return (yield from thinker.solve(problem, budget, seed, effort=NO_POLICY))
+        _, solution = yield from replace(self.policy, thinker=thinker).solve(problem, seed, effort)
+        return solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageThinker(Thinker):
+    """Prompts as `distill` does."""
+
+    language: Language
+
+    def prompt(self, problem: Problem, budget: int) -> list[int]:
+        return ask(self.model.prompter, self.language, problem.text)
+
+
+def open_run(config: ServeConfig) -> Service:
+    """Finds every mistake that it can; no weights are loaded."""
+    places = (config.run, config.run / FILE, config.run / "regressor" / FILE)
+    regressor = next(filter(Path.is_file, places), None)
+    service = _with_policy(config, regressor) if regressor else _with_adapter(config)
+    thinker, model = service.thinker, service.thinker.model
+    solution = thinker.cap(service.budget) + thinker.answer_room
+    if solution >= model.context:
+        raise UserError(
+            f"A budget of {service.budget:,} leaves no room for a prompt in the model's context of"
+            f" {model.context:,}; use a smaller one."
+        )
+    # An engine sets memory aside for the whole context, so what no request can reach is cut off.
+    model.context = min(model.context, service.longest_prompt + solution + REPLY_TOKENS)
+    return replace(service, longest_prompt=min(service.longest_prompt, model.context - solution))
+
+
+def _with_policy(config: ServeConfig, path: Path) -> Service:
+    if config.budget is not None:
+        raise UserError("The policy sets the budget; drop --budget.")
+    regressor = load_regressor(path)
+    model = Model(regressor.fill_in(config))
+    fitted = regressor.model
+    if config.adapter and fitted and fitted.adapter_weights != model.identity.adapter_weights:
+        raise UserError(
+            f"The policy was not fitted with the adapter {config.adapter}, so its calibration would"
+            f" not hold; serve the folder that `thinktrim run --adapter {config.adapter}` writes."
+        )
+    policy = Policy.of(regressor, config.type or regressor.recommended, model)
+    budget, rule_file = regressor.budgets[-1], path.resolve() if policy.rule else None
+    return Service(policy.thinker, budget, config.max_prompt_tokens, policy, rule_file)
+
+
+def _with_adapter(config: ServeConfig) -> Service:
+    run, adapter = _find_adapter(config.run.resolve())
+    if config.type or config.adapter:
+        raise UserError(f"{config.run} is an adapter with no policy; drop --type and --adapter.")
+    trained = Identity(**run.facts["model"]).wearing(adapter)
+    name, style = config.model or trained.name, config.style or trained.style
+    model = Model(replace(config, model=name, style=style, adapter=adapter))
+    trained.require(model.identity, "The adapter")
+    thinker = Thinker.recorded(model, run.settings)
+    if run.stage == "distill":
+        language = LANGUAGES[run.settings["language"]]
+        thinker = LanguageThinker(model, thinker.sampling, language=language)
+    budget = run.settings.get("budget", max(BUDGETS)) if config.budget is None else config.budget
+    return Service(thinker, budget, config.max_prompt_tokens)
+
+
+def _find_adapter(path: Path) -> tuple[RunFolder, Path]:
+    """An adapter, and the run that trained it. A distill run stands for its last checkpoint."""
+    is_adapter = (path / ADAPTER_FILES[0]).exists()
+    nearest = (folder for folder in (path, *path.parents[:2]) if (folder / MANIFEST).exists())
+    run = read_folder(next(nearest, path) if is_adapter else path)
+    if is_adapter and run.stage in ("dpo", "distill"):
+        return run, check_adapter(path)
+    if run.stage == "dpo" and "chosen" in run.facts:
+        raise UserError(f"DPO chose no adapter in {path}; serve one of its epochs, or a policy.")
+    if checkpoints := list(path.glob("checkpoint-*[0-9]")):
+        return run, check_adapter(max(checkpoints, key=lambda p: (len(p.name), p.name)))
+    raise UserError(
+        f"{path} holds no policy and no adapter; give a finished run, fit, dpo or distill folder."
+    )
