@@ -34,6 +34,7 @@ class ScaleConfig(Config):
         "engines on each GPU, or processes on a CPU; sized to the job when not given",
         within=(1, 64),
     )
+    ray_address: str | None = option(None, "generate on this Ray cluster: HOST:PORT, or auto")
 
 
 @dataclass(frozen=True, kw_only=True)

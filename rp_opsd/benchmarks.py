@@ -16,7 +16,7 @@ from thinktrim.evaluate import chosen_problems, estimates, save_scores
 from thinktrim.files import digest
 from thinktrim.folders import write_folder
 from thinktrim.generation import generate, run_settings
-from thinktrim.metrics import Estimate, mean
+from thinktrim.metrics import Estimate, accuracy
 from thinktrim.model import Model
 from thinktrim.problems import Problem
 from thinktrim.rollouts import Shards
@@ -49,15 +49,13 @@ def main(config: EvaluateConfig) -> None:
         passes = [pass_at(k, config.samples, int(count)) for count in right]
         scores = estimates(pd.DataFrame({f"pass@{k}": passes})) | scores
     if config.benchmark == "polymath":
-        accuracy, levels = each["accuracy"], levels[each.index]
-        weighted = {
-            name: weighted_by_level(accuracy, levels, w) for name, w in LEVEL_WEIGHTS.items()
-        }
+        solved, levels = each["accuracy"], levels[each.index]
+        weighted = {name: weighted_by_level(solved, levels, w) for name, w in LEVEL_WEIGHTS.items()}
         scores = weighted | scores
         details["levels"] = {
-            level: {"problems": len(own), "accuracy": asdict(mean(own.to_numpy()))}
+            level: {"problems": len(own), "accuracy": asdict(accuracy(own.to_numpy()))}
             for level in NAMED_LEVELS
-            if len(own := accuracy[levels == level])
+            if len(own := solved[levels == level])
         }
     path = save_scores(config, model, rollouts, scores, **details)
     print(f"{len(each):,} problems of {config.data}, {len(rollouts):,} solutions")

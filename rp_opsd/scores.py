@@ -43,7 +43,11 @@ def pass_at(k: int, samples: int, right: int) -> float:
 
 def weighted_by_level(accuracy: pd.Series, levels: pd.Series, weights: dict[str, int]) -> Estimate:
     """The weighted mean of the levels' accuracies, over the levels that have problems."""
-    weight = levels.map(weights) / levels.map(levels.value_counts())
-    parts = np.column_stack([weight * accuracy, weight]).astype(float)
+    weight = (levels.map(weights) / levels.map(levels.value_counts())).to_numpy(float)
+    value = np.average(accuracy, weights=weight)
+    # As for plain accuracy, a right and a wrong problem join the interval: each of the most weight.
+    most = weight.max()
+    parts = np.vstack([np.column_stack([weight * accuracy, weight]), [[most, most], [0, most]]])
     earned, possible = resampled_means(parts).T
-    return Estimate.of(parts[:, 0].sum() / parts[:, 1].sum(), earned / possible)
+    found = Estimate.of(value, earned / possible)
+    return Estimate(found.value, min(found.low, found.value), max(found.high, found.value))

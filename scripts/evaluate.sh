@@ -9,7 +9,6 @@ if [[ -n "${OUTPUT_DIR:-}" ]]; then
   OUTPUT_FILE="${OUTPUT_FILE:-$OUTPUT_DIR/$benchmark.json}"
 fi
 use_gpus GPU_IDS
-((gpus == 0)) || TENSOR_PARALLEL_SIZE="${TENSOR_PARALLEL_SIZE:-$gpus}"
 
 pass CHECKPOINT_DIR --adapter
 pass MODEL_NAME --model

@@ -165,6 +165,20 @@ def test_mistakes_are_refused(refusal, tiny, tmp_path):
     assert "invalid choice" in refusal("evaluate", "mgsm")
 
 
+@pytest.mark.parametrize("reply", [1, 2])
+def test_polymath_is_not_certain_when_every_answer_is_alike(thinktrim, scripted, tmp_path, reply):
+    levels = ["low", "low", "medium", "medium", "high", "top"]
+    rows = [{"question": f"{n}?", "answer": "1", "level": level} for n, level in enumerate(levels)]
+    pd.DataFrame(rows).to_parquet(tmp_path / "copy.parquet")
+    flags = scripted(lambda _: answer(reply))
+    thinktrim("evaluate", "polymath", *flags, "--data", "copy.parquet", "--scores", "scores.json")
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    weighted = scores["weighted_accuracy"], scores["benchmark_weighted_accuracy"]
+    for score in (*weighted, *(level["accuracy"] for level in scores["levels"].values())):
+        assert score["low"] <= score["value"] == (reply == 1) <= score["high"]
+        assert score["high"] - score["low"] > 0.2
+
+
 def handed_on(tmp_path, script, *arguments, **variables):
     """The settings and the GPUs that a wrapper gives to Python."""
     (python := tmp_path / ".venv" / "bin" / "python").parent.mkdir(parents=True)
@@ -200,7 +214,7 @@ def test_the_evaluation_wrapper_hands_on_each_variable(tmp_path):
     variables = {name: value for name, (_, value) in given.items()}
     variables |= {"GPU_IDS": "2,3", "OUTPUT_DIR": "there"}
     gpus, config = handed_on(tmp_path, "evaluate.sh", "polymath", "--language", "fra", **variables)
-    rest = {"tensor_parallel_size": "2", "out": "there/polymath", "language": "fra"}
+    rest = {"tensor_parallel_size": "1", "out": "there/polymath", "language": "fra"}
     assert gpus == "2,3" and (dict(given.values()) | rest).items() <= config.items()
 
 

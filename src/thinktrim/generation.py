@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import Any, Self
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
 from thinktrim.engines import Job, StopRule
+from thinktrim.errors import UserError
 from thinktrim.files import digest
 from thinktrim.folders import RunFolder
 from thinktrim.model import Model
@@ -77,20 +79,21 @@ def generate(
         return
 
     method, crew = Method(job, rule), _crew(model, len(tasks) * requests_a_task)
-    with Recorder(shards, len(finished)) as recorder:
-        if crew is None:
-            with Solver(model, recorder.add) as solver:
-                recorder.start(solver.engine.name, solver.engine.device_name, engines=1)
-                solver.solve(method, tasks)
-            return
-        try:
+    recorder = Recorder(shards, len(finished))
+    if crew is None:
+        with recorder, Solver(model) as solver:
+            recorder.start(solver.engine.name, solver.engine.device_name, engines=1)
+            solver.solve(method, tasks, recorder.add)
+        return
+    try:
+        with recorder:
             for engine, batches in crew.solve(pack(method, model), tasks):
                 recorder.start(*engine, engines=len(crew.lines))
                 for batch in batches:
                     recorder.add(batch)
-        except BaseException:
-            model.close()  # its workers still hold tasks
-            raise
+    except BaseException:
+        model.close()  # its workers still hold tasks
+        raise
 
 
 def _seed(*parts: object) -> int:
@@ -99,8 +102,16 @@ def _seed(*parts: object) -> int:
 
 def _crew(model: Model, requests: int) -> Crew | None:
     """The model's first job decides how many engines it has, for as long as it is open."""
-    if not model.started:
+    if model.started:
+        return model.crew
+    if model.scale.ray_address is None:
         model.crew = host.start_crew(model, requests)
+    elif find_spec("ray") is None:
+        raise UserError("--ray-address needs Ray; pip install 'thinktrim[ray]', or drop the flag.")
+    else:
+        from thinktrim.workers import cluster
+
+        model.crew = cluster.start_crew(model, requests)
     return model.crew
 
 

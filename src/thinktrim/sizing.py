@@ -11,13 +11,18 @@ LEAST_CACHE_IN_WEIGHTS = 3  # with less cache than this, another copy of the wei
 MOST_REPLICAS = 3
 CORES_AN_ENGINE = 3
 REQUESTS_A_REPLICA = 256  # fewer leave an engine waiting on the GPU, and not on its own thread
-REQUESTS_A_GPU = 16
+REQUESTS_A_PLACE = 16
 
 
 @dataclass(frozen=True)
 class Gpu:
     memory: int
     cores: float  # its share of the host's
+
+
+def places_to_use(available: int, requests: int) -> int:
+    """How many GPUs, or hosts with none, are worth starting."""
+    return max(1, min(available, requests // REQUESTS_A_PLACE))
 
 
 def default_replicas(config: ModelConfig, gpu: Gpu, weights: int, requests: int) -> int:

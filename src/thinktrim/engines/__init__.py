@@ -39,8 +39,12 @@ def gpu_memory() -> int:
     return torch.cuda.get_device_properties(0).total_memory
 
 
+def has_vllm() -> bool:
+    return has_gpu() and find_spec("vllm") is not None
+
+
 def uses_vllm(config: ModelConfig) -> bool:
-    available = has_gpu() and find_spec("vllm") is not None
+    available = has_vllm()
     if config.engine == "vllm" and not available:
         raise UserError(f"--engine vllm needs a GPU and vLLM; {INSTALL_VLLM}, or drop the flag.")
     if config.engine == "auto" and has_gpu() and not available:

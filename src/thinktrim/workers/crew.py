@@ -3,9 +3,8 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from math import ceil
 from typing import Protocol
 
@@ -26,22 +25,33 @@ class WorkerLost(Exception):
 class Line(Protocol):
     """The driver's end of a worker."""
 
-    def call(self, call: Call) -> Future[Reply]:
-        """Fails with `WorkerLost` when no reply can come."""
+    def call(self, call: Call) -> Reply:
+        """Raises `WorkerLost` when no reply can come."""
 
     def close(self) -> None: ...
 
 
 class Crew:
-    def __init__(self, lines: Sequence[Line]) -> None:
-        self.lines, self.numbers = list(lines), count()
+    def __init__(
+        self, lines: Sequence[Line], after_closing: Callable[[], None] = lambda: None
+    ) -> None:
+        self.lines = {
+            line: ThreadPoolExecutor(1) for line in lines
+        }  # a thread keeps calls in order
+        self.after_closing = after_closing
 
     def solve(
         self, method: bytes, tasks: Iterable[Task]
     ) -> Iterator[tuple[EngineNames, list[Batch]]]:
         """Yields what each started engine has finished since. Each task comes exactly once."""
         deal = Deal(tasks, self.lines)
-        calls = {line.call(Call(next(self.numbers), method, [])): line for line in self.lines}
+        calls: dict[Future[Reply], Line] = {}
+
+        def send(line: Line, call: Call) -> None:
+            calls[self.lines[line].submit(line.call, call)] = line
+
+        for line in self.lines:
+            send(line, Call(method, []))
         while deal.unfinished:
             for answered in wait(calls, return_when=FIRST_COMPLETED).done:
                 line = calls.pop(answered)
@@ -51,20 +61,20 @@ class Crew:
                     self._go_on_without(line, lost)
                     deal.dismiss(line)
                     continue
+                deal.settle(line, (key for batch in reply.batches for key in batch.keys))
                 if reply.engine is not None:
                     yield reply.engine, reply.batches
                 if reply.error is not None:
                     raise reply.error
-                if not reply.has_method:
-                    log.warning("A worker died and was started again; its problems are redone.")
+                if reply.has_method:
+                    send(line, Call(None, deal.lend(line, reply.wanted)))
+                else:
+                    log.warning("A worker died; its problems are dealt again while it restarts.")
                     deal.take_back(line)
-                deal.settle(line, (key for batch in reply.batches for key in batch.keys))
-                again = None if reply.has_method else method
-                call = Call(next(self.numbers), again, deal.lend(line, reply.wanted))
-                calls[line.call(call)] = line
+                    send(line, Call(method, []))
 
     def _go_on_without(self, line: Line, lost: WorkerLost) -> None:
-        self.lines.remove(line)
+        self.lines.pop(line).shutdown()
         line.close()
         if not self.lines:
             raise UserError(
@@ -74,14 +84,17 @@ class Crew:
         log.warning("A worker died (%s); the others take over its problems.", lost)
 
     def close(self) -> None:
-        for line in self.lines:
-            line.close()
+        with ThreadPoolExecutor() as closing:  # each takes a while to give back its GPU's memory
+            list(closing.map(lambda line: line.close(), self.lines))
+        for thread in self.lines.values():
+            thread.shutdown(cancel_futures=True)
+        self.after_closing()
 
 
 class Deal:
     """Who holds which task. None holds more than an even share of what is unfinished."""
 
-    def __init__(self, tasks: Iterable[Task], lines: Sequence[Line]) -> None:
+    def __init__(self, tasks: Iterable[Task], lines: Iterable[Line]) -> None:
         self.waiting = deque(tasks)
         self.held: dict[Line, dict[Key, Task]] = {line: {} for line in lines}
         self.first_asked: dict[Line, float] = {}

@@ -6,7 +6,7 @@ import os
 from thinktrim.engines import gpu_memory, has_gpu, uses_vllm
 from thinktrim.errors import UserError
 from thinktrim.model import Model
-from thinktrim.sizing import REQUESTS_A_GPU, Gpu, default_replicas, weight_bytes
+from thinktrim.sizing import Gpu, default_replicas, places_to_use, weight_bytes
 from thinktrim.workers.crew import Crew
 from thinktrim.workers.process import ProcessLine
 from thinktrim.workers.shipping import Blueprint
@@ -22,7 +22,7 @@ def start_crew(model: Model, requests: int) -> Crew | None:
     vllm, gpus = uses_vllm(config), visible_gpus()
     places = gpu_groups(gpus, config.tensor_parallel_size if vllm else 1) if gpus else [""]
     if replicas is None:
-        places, replicas = places[: max(1, requests // REQUESTS_A_GPU)], 1
+        places, replicas = places[: places_to_use(len(places), requests)], 1
         if vllm:
             gpu = Gpu(gpu_memory(), usable_cores() / len(gpus))
             weights = weight_bytes(model.folder)

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from threading import Thread
@@ -27,13 +27,10 @@ class ProcessLine:
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the driver to handle
             )
-        self.connection.send(blueprint)
-        self.thread = ThreadPoolExecutor(1)
+        with suppress(OSError):  # the first call will find that it has died
+            self.connection.send(blueprint)
 
-    def call(self, call: Call) -> Future[Reply]:
-        return self.thread.submit(self._exchange, call)
-
-    def _exchange(self, call: Call) -> Reply:
+    def call(self, call: Call) -> Reply:
         try:
             self.connection.send(call)
             return self.connection.recv()
@@ -46,8 +43,6 @@ class ProcessLine:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
-        self.thread.shutdown(cancel_futures=True)
-        self.connection.close()
 
 
 def main(connection: Connection) -> None:
@@ -60,9 +55,12 @@ def main(connection: Connection) -> None:
 def _answer_calls(worker: Worker, connection: Connection) -> None:
     """However the driver ends, its socket closes, and that ends this process and its children."""
     try:
-        with suppress(EOFError, OSError):
-            while True:
-                connection.send(worker.answer(connection.recv()))
+        while True:
+            connection.send(worker.answer(connection.recv()))
+    except (EOFError, OSError):
+        pass
+    except Exception:
+        traceback.print_exc()
     finally:
         os.killpg(0, signal.SIGKILL)
 

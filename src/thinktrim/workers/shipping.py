@@ -1,6 +1,7 @@
 """How a model and a method reach another process."""
 
 import pickle
+import socket
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, Self
@@ -27,12 +28,15 @@ class Blueprint:
         return cls(config, model.identity, model.length, model.context, replicas)
 
     def build(self) -> Model:
-        model = Model(self.config)
+        try:
+            model = Model(self.config)
+        except UserError as error:
+            raise UserError(f"On {socket.gethostname()}: {error}") from error
         own, wanted = model.identity, self.identity
         if (own.weights, own.adapter_weights) != (wanted.weights, wanted.adapter_weights):
             raise UserError(
-                f"{wanted.name} has other weights here than where the command began; give every"
-                " host the same copy."
+                f"On {socket.gethostname()}, {wanted.name} has other weights than where the command"
+                " began; give every host the same copy."
             )
         model.longest, model.context, model.replicas = self.length, self.context, self.replicas
         return model

@@ -15,17 +15,20 @@ MOST_UNGRADED = 256  # batches; past this the engine waits, so that memory stays
 
 
 class Solver:
-    """Generates on the caller's thread. Another grades what has finished, and calls `deliver`."""
+    """Generates on the caller's thread, while another grades what has finished."""
 
-    def __init__(self, model: Model, deliver: Callable[[Batch], None]) -> None:
-        self.engine, self.prompter, self.deliver = model.engine, model.prompter, deliver
+    def __init__(self, model: Model) -> None:
+        self.engine, self.prompter = model.engine, model.prompter
         self.grader, self.thread = Grader(), ThreadPoolExecutor(1)
         self.finished: list[Outcome] = []
         self.ungraded: deque[Future[None]] = deque()
         self.tokens = 0
 
-    def solve(self, method: Method, tasks: Iterable[Task]) -> None:
+    def solve(
+        self, method: Method, tasks: Iterable[Task], deliver: Callable[[Batch], None]
+    ) -> None:
         """Takes a task whenever the engine has room. What has finished is delivered regardless."""
+        self.deliver = deliver
         self.engine.use_rule(method.rule)
         try:
             for outcome in run_jobs(self.engine, map(method.job, tasks), self._after_step):

@@ -21,25 +21,24 @@ type EngineNames = tuple[str, str]  # its own and its device's
 
 @dataclass(frozen=True)
 class Call:
-    number: int
     method: bytes | None  # sent until the worker says that it has it
     tasks: list[Task]
 
 
 @dataclass(frozen=True)
 class Reply:
-    has_method: bool  # false after a restart, which loses its tasks too
+    has_method: bool  # false after a fault, which loses its tasks too
     engine: EngineNames | None = None  # once it has started
     wanted: int = 0
     batches: list[Batch] = field(default_factory=list)
     error: Exception | None = None
 
 
-class Inbox:
-    """The tasks that wait for one method. Unlike a generator, it may run dry and fill again."""
+class Order:
+    """A method, and its tasks and results. Unlike a generator, it may run dry and fill again."""
 
     def __init__(self, method: bytes) -> None:
-        self.method, self.tasks = method, deque[Task]()
+        self.method, self.tasks, self.batches = method, deque[Task](), SimpleQueue[Batch]()
 
     def __iter__(self) -> Self:
         return self
@@ -55,43 +54,37 @@ class Worker:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
-        self.inbox: Inbox | None = None
-        self.filled, self.outbox = SimpleQueue[Inbox](), SimpleQueue[Batch]()
+        self.order: Order | None = None
+        self.filled = SimpleQueue[Order]()
         self.engine: EngineNames | None = None
         self.backlog = 0
         self.error: Exception | None = None
-        self.last: tuple[int, Reply] | None = None
 
     def serve(self) -> None:
         try:
             model = self.blueprint.build()
-            with Solver(model, self.outbox.put) as solver:
+            with Solver(model) as solver:
                 self.engine = name, _ = solver.engine.name, solver.engine.device_name
                 self.backlog = VLLM_BACKLOG if name == "vllm" else model.config.batch_size
                 while True:
-                    if (inbox := self.filled.get()).tasks:
-                        solver.solve(unpack(inbox.method, model), inbox)
+                    if (order := self.filled.get()).tasks:
+                        solver.solve(unpack(order.method, model), order, order.batches.put)
         except Exception as error:
             self.error = _portable(error)
 
     def answer(self, call: Call) -> Reply:
-        """A call that is repeated, because its reply was lost, gets the same reply."""
-        if self.last is None or self.last[0] != call.number:
-            self.last = call.number, self._reply(call)
-        return self.last[1]
-
-    def _reply(self, call: Call) -> Reply:
+        """A method begins a new order, and nothing that belongs to the last is sent any more."""
         if call.method is not None:
-            self.inbox = Inbox(call.method)
-        if self.inbox is None:
+            self.order = Order(call.method)
+        if (order := self.order) is None:
             return Reply(has_method=False)
         if call.tasks:
-            self.inbox.tasks += call.tasks
-            self.filled.put(self.inbox)
+            order.tasks += call.tasks
+            self.filled.put(order)
         time.sleep(CALL_SECONDS)
         error = self.error  # read first, so that what finished before it goes along
-        batches = [self.outbox.get() for _ in range(self.outbox.qsize())]
-        return Reply(True, self.engine, self.backlog - len(self.inbox.tasks), batches, error)
+        batches = [order.batches.get() for _ in range(order.batches.qsize())]
+        return Reply(True, self.engine, self.backlog - len(order.tasks), batches, error)
 
 
 def _portable(error: Exception) -> Exception:
