@@ -61,7 +61,7 @@ def tokens_a_second(thinker: Thinker, lengths: list[int], checked: bool) -> floa
     return sum(len(request.ids) for request in requests) / (time.perf_counter() - started)
 
 
-def measure(model: Model, rounds: int = 3) -> dict[str, dict[str, float]]:
+def measure(model: Model, rounds: int = 2) -> dict[str, dict[str, float]]:
     thinker, results = Thinker(model, Sampling()), {}
     thinker.reserve(load_problems(DataConfig(data="demo", limit=1)), 1000)
     model.engine.use_rule(patient_policy(model.identity.hidden_size))

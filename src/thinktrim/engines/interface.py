@@ -45,7 +45,11 @@ class Request:
 
 def shared_length(first: list[int], second: list[int]) -> int:
     """How many tokens two sequences begin with in common."""
-    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+    most = min(len(first), len(second))
+    start = max(most - 64, 0)  # a fork differs from its trunk only near its end
+    if first[:start] != second[:start]:
+        start = 0
+    return next(compress(count(start), map(ne, first[start:], second[start:])), most)
 
 
 class StopRule(Protocol):

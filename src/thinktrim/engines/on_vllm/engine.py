@@ -101,6 +101,10 @@ class VllmEngine:
         inner.update_block_hashes()
         request.cache = inner.block_hashes if request.forkable else None
         self.core.add_request(inner)
+        if request.answering:
+            # The cache drops its oldest first, so the newest trunk's forks go first. In the other
+            # order, each trunk that had to be computed again would push out the next.
+            self.scheduler.waiting.rotate(1)
 
     def step(self) -> list[Request]:
         """Schedules once, then decodes a burst of tokens in the blocks that were set aside.
@@ -157,6 +161,9 @@ class VllmEngine:
         """Brings the scheduler up to date, as if the burst's last token had been its only one."""
         from vllm.v1.outputs import ModelRunnerOutput
 
+        for name in finished:
+            if self.running[name].answering:
+                self._uncache_answer(name)
         self.core.abort_requests(finished)
         for name, row in rows.items():
             inner = self.scheduler.requests[name]
@@ -167,6 +174,13 @@ class VllmEngine:
         last = [rows[name].ids[-1:] if name in rows else [] for name in names]
         order = {name: index for index, name in enumerate(names)}
         self.scheduler.update_from_output(plan, ModelRunnerOutput(names, order, last))
+
+    def _uncache_answer(self, name: str) -> None:
+        """No request will begin with it, and it would push out trunks that wait for their forks."""
+        blocks = self.scheduler.kv_cache_manager
+        first = (len(self.running[name].prompt) - len(self.markers.asking)) // self.block_size
+        for group in blocks.get_blocks(name).blocks:
+            blocks.evict_blocks({block.block_id for block in group[first:]})
 
     def _collect(self, names: list[str]) -> list[Request]:
         lengths = {name: len(self.running[name].ids) for name in names}

@@ -40,8 +40,11 @@ class Tap:
         self.stock_draw: Callable[..., Any] = runner.sampler.sample
         runner.add_requests, runner.sample = self.add_requests, self.sample
         runner.sampler.sample = self.draw
+        tokens = runner.req_states.all_token_ids
+        self.stage_tokens, tokens.stage_write = tokens.stage_write, self.stage_uncached
 
     def add_requests(self, scheduled: Any) -> None:
+        self.cached = iter([new.num_computed_tokens for new in scheduled.scheduled_new_reqs])
         self.add_to_runner(scheduled)
         for new in scheduled.scheduled_new_reqs:
             position, every = new.sampling_params.extra_args["tap"]
@@ -50,6 +53,11 @@ class Tap:
                 self.states[new.req_id] = {}
             slot = self.runner.req_states.req_id_to_index[new.req_id]
             self.slot_tickets[slot], self.slot_every[slot] = self.tickets[new.req_id], every
+
+    def stage_uncached(self, slot: int, _start: int, ids: list[int]) -> None:
+        """Only penalties read a request's cached tokens, and a fork has thousands of them."""
+        cached = next(self.cached)
+        self.stage_tokens(slot, cached, ids[cached:])
 
     def sample(self, hidden: torch.Tensor, batch: Any, _grammar: None) -> tuple[Any, Any, Any]:
         states = hidden[batch.logits_indices]
