@@ -9,7 +9,7 @@ import pandas as pd
 from thinktrim.configs.fit import RECIPES, FitConfig
 from thinktrim.regressor.calibration import PRICES, Calibration, calibrate
 from thinktrim.regressor.labels import Curves, Traces
-from thinktrim.regressor.learning import UNSEEN, Ensemble
+from thinktrim.regressor.learning import UNSEEN, Ensemble, Inputs, SideBySide
 from thinktrim.regressor.policies import (
     LEARNT_PRICES,
     DynamicPolicy,
@@ -55,7 +55,7 @@ def fit_dynamic(
     most, token_scale = _scales(curves, traces.tokens, traces.problems)
     positions = ((traces.column + 1) * every).astype(np.float32)
     timing = with_position(np.empty((len(positions), 0)), positions, np).astype(np.float16)
-    ensemble = _ensemble(np.hstack([traces.states, timing]), folds, 3 * len(LEARNT_PRICES), config)
+    ensemble = _ensemble(SideBySide(traces.states, timing), folds, 3 * len(LEARNT_PRICES), config)
 
     stops = [np.zeros(len(positions), bool)] * len(LEARNT_PRICES)
     for _ in range(ROUNDS):
@@ -107,7 +107,7 @@ def _folds(curves: Curves, config: FitConfig) -> np.ndarray:
     return folds
 
 
-def _ensemble(inputs: np.ndarray, folds: np.ndarray, outputs: int, config: FitConfig) -> Ensemble:
+def _ensemble(inputs: Inputs, folds: np.ndarray, outputs: int, config: FitConfig) -> Ensemble:
     return Ensemble(inputs, folds, outputs, RECIPES[config.recipe], config.seed)
 
 

@@ -50,22 +50,20 @@ def read_sweep(folder: RunFolder) -> tuple[Curves, Traces]:
     accuracy = by_budget["correct"].mean().unstack()
     problem_ids = accuracy.index
 
-    frames, vectors = zip(*shards.states(), strict=True)
-    stops = pd.concat(frames, ignore_index=True).sort_values(["problem_id", "sample", "position"])
-    states = np.concatenate(vectors)
-    del vectors
+    stops = shards.stops().sort_values(["problem_id", "sample", "position"])
     first = stops[stops["position"] == 0].drop_duplicates("problem_id")
+    stops = stops[stops["position"] > 0]
+    states = shards.vectors(np.concatenate([first.index, stops.index]))
     curves = Curves(
         problem_ids.to_numpy(),
         rollouts.groupby("problem_id")["split"].first().to_numpy(),
-        states[first.index],
+        states[: len(first)],
         budgets,
         accuracy.to_numpy(np.float32),
         by_budget["total_tokens"].mean().unstack().to_numpy(np.float32),
     )
 
     full = rollouts[rollouts["budget"] == budgets[-1]].set_index(["problem_id", "sample"])
-    stops = stops[stops["position"] > 0]
     trace = full.index.get_indexer(pd.MultiIndex.from_frame(stops[["problem_id", "sample"]]))
     column = stops["position"].to_numpy() // folder.settings["every"] - 1
 
@@ -76,7 +74,7 @@ def read_sweep(folder: RunFolder) -> tuple[Curves, Traces]:
 
     problems = problem_ids.get_indexer(full.index.get_level_values(0))
     outcomes = table("correct"), table("total_tokens")
-    return curves, Traces(problems, *outcomes, trace, column, states[stops.index])
+    return curves, Traces(problems, *outcomes, trace, column, states[len(first) :])
 
 
 def read_curves(path: Path) -> Curves:

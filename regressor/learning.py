@@ -25,11 +25,24 @@ type Weights = Any
 jax.config.update("jax_platforms", "cpu")  # on a GPU it would take the memory that vLLM needs
 
 
+class SideBySide:
+    """Matrices read as one. Joining them would double the memory of a large sweep's states."""
+
+    def __init__(self, *parts: np.ndarray) -> None:
+        self.parts, self.shape = parts, (len(parts[0]), sum(part.shape[1] for part in parts))
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.hstack([part[rows] for part in self.parts])
+
+
+type Inputs = np.ndarray | SideBySide
+
+
 class Ensemble:
     """Member k leaves out fold k. Every target lies between 0 and 1."""
 
     def __init__(
-        self, inputs: np.ndarray, folds: np.ndarray, outputs: int, recipe: Recipe, seed: int
+        self, inputs: Inputs, folds: np.ndarray, outputs: int, recipe: Recipe, seed: int
     ) -> None:
         self.inputs, self.folds, self.recipe = inputs, folds, recipe
         self.rng = np.random.default_rng(seed)

@@ -65,6 +65,17 @@ def test_states_come_every_so_often_with_the_result_of_stopping_there(thinktrim,
         assert swept["total_tokens"][row.problem_id, 20] == row.total_tokens
 
 
+def test_readers_take_only_the_rows_that_they_ask_for(thinktrim, tiny, a_shard_a_task):
+    thinktrim(*command(tiny(), "--batch-size", 3))
+    shards, swept = rollouts.Shards(read_folder(HOME)), table()
+    two = set(swept["problem_id"].unique()[[1, 4]])
+    wanted = swept[swept["problem_id"].isin(two)].reset_index(drop=True)
+    pd.testing.assert_frame_equal(shards.rollouts(problem_ids=two), wanted)
+    order = shards.stops().sort_values(["problem_id", "position"]).index.to_numpy()
+    assert len(shards.names()) > 1
+    np.testing.assert_array_equal(shards.vectors(order[::2]), np.stack(states()["state"][::2]))
+
+
 def test_l1_is_prompted_but_its_first_state_names_no_budget(thinktrim, tiny, monkeypatch):
     model, prompts, submit = tiny("r1", "L1-Tiny-Exact"), [], TransformersEngine.submit
     monkeypatch.setattr(

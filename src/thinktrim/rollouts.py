@@ -2,13 +2,14 @@
 
 import logging
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from thinktrim.errors import UserError
@@ -76,19 +77,28 @@ class Shards:
                 log.warning("%s is damaged; its problems will be solved again.", name)
                 (self.folder.path / name).rename(self.folder.path / f"_damaged-{name}")
             else:
-                finished.update(zip(*table.select([0, 1]).to_pydict().values(), strict=True))
+                finished |= _keys(table)
         if self.states_path is not None:
             for path in self.states_path.glob("part-*.parquet"):
                 if not (self.folder.path / path.name).exists():
                     path.rename(path.with_name(f"_unused-{path.name}"))
         return finished
 
-    def rollouts(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        """Every row, in an order that does not depend on how the run went."""
-        tables = [read_shard(self.folder.path / name, columns) for name in self.names()]
-        empty = ROLLOUTS.empty_table().select(columns or ROLLOUTS.names)
-        frame = pa.concat_tables([empty, *tables]).to_pandas()
-        done = len(frame.drop_duplicates(["problem_id", "sample"]))
+    def rollouts(
+        self, columns: Sequence[str] | None = None, problem_ids: Collection[str] | None = None
+    ) -> "pd.DataFrame":
+        """The rows, in an order that does not depend on how the run went.
+
+        Other columns and other problems are dropped shard by shard, and so take no memory.
+        """
+        tables, finished = [ROLLOUTS.empty_table().select(columns or ROLLOUTS.names)], set()
+        for name in self.names():
+            table = read_shard(self.folder.path / name, columns)
+            finished |= _keys(table)
+            if problem_ids is not None:
+                table = table.filter(pc.field("problem_id").isin(list(problem_ids)))
+            tables.append(table)
+        frame, done = pa.concat_tables(tables).to_pandas(), len(finished)
         if done != (wanted := self.folder.facts.get("tasks")):
             raise UserError(
                 f"{self.folder.path} is unfinished ({done} of {wanted or 'its'} solutions); run its"
@@ -103,12 +113,32 @@ class Shards:
             vectors = table["state"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
             yield table.drop_columns(["state", "text"]).to_pandas(), vectors
 
+    def stops(self) -> "pd.DataFrame":
+        """The rows of `states`, numbered in the same order, without reading their vectors."""
+        columns = [name for name in STATES.names if name != "text"]
+        tables = [read_shard(self.twins(name)[0], columns) for name in self.names()]
+        return pa.concat_tables(tables).to_pandas()
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The vectors of these rows of `stops`. Only one shard is in memory beside them."""
+        chosen = np.empty((len(rows), self.folder.facts["model"]["hidden_size"]), np.float16)
+        start = 0
+        for _, vectors in self.states():
+            here = (start <= rows) & (rows < start + len(vectors))
+            chosen[here] = vectors[rows[here] - start]
+            start += len(vectors)
+        return chosen
+
     def save_problems(self, problems: Sequence[Problem]) -> None:
         table = pa.Table.from_pylist([asdict(problem) for problem in problems])
         write_shard(table, self.folder.path / PROBLEMS)
 
     def problems(self) -> list[Problem]:
         return [Problem(**row) for row in read_shard(self.folder.path / PROBLEMS).to_pylist()]
+
+
+def _keys(table: pa.Table) -> set[tuple[str, int]]:
+    return set(zip(table["problem_id"].to_pylist(), table["sample"].to_pylist(), strict=True))
 
 
 def rollouts_table(rows: list[Row]) -> pa.Table:
@@ -124,7 +154,12 @@ def states_table(rows: list[Row]) -> pa.Table:
 def write_shard(table: pa.Table, path: Path) -> None:
     with replacing(path) as partial:
         pq.write_table(
-            table, partial, compression="zstd", use_dictionary=False, write_page_checksum=True
+            table,
+            partial,
+            compression="zstd",
+            use_dictionary=False,
+            write_statistics=False,  # of the states' values, they take most of the time
+            write_page_checksum=True,
         )
 
 
