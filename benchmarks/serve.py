@@ -85,8 +85,9 @@ def measure(
             ]
             theirs = load.send(urls["plain"], equal)
             figures["plain"] = speed(theirs, [r.get("completion_tokens", 0) for r in theirs])
-            rates = [figures[name]["tokens_a_second"] for name in ("ours", "plain")]
-            return replies, figures | {"ratio": round(rates[0] / max(rates[1], 1), 3)}
+            if not any(side["failures"] for side in figures.values()):
+                ours, plain = (side["tokens_a_second"] for side in figures.values())
+                return replies, figures | {"ratio": round(ours / plain, 3)}
         return replies, figures
 
     yield "openai_client", check_client(urls["ours"], service, problems[0])
@@ -105,6 +106,7 @@ def measure(
         lengths = [reply.get("completion_tokens", 0) for reply in replies]
         yield name, speed(replies, lengths) | {"accuracy": graded(sent, replies)}
     if "plain" in urls:
+        time.sleep(0.5)  # the engine hears of the last endings a step or two late
         yield "metrics", read_metrics(urls["ours"])
 
 
@@ -160,7 +162,7 @@ def check_client(url: str, service: "Service", problem: "Problem") -> Json:
     from openai import OpenAI
 
     client = OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
-    body = _body(service, problem.text) | {"temperature": 0}
+    body: Json = _body(service, problem.text) | {"temperature": 0}
     client.chat.completions.create(**body, max_tokens=1)  # both below then find the prompt cached
     message = client.chat.completions.create(**body).choices[0].message
     deltas = [c.choices[0].delta for c in client.chat.completions.create(**body, stream=True)]
@@ -168,7 +170,7 @@ def check_client(url: str, service: "Service", problem: "Problem") -> Json:
     return {
         "models": [model.id for model in client.models.list()],
         "answer": message.content,
-        "stream_agrees": streamed == [message.reasoning, message.content],
+        "stream_agrees": streamed == [message.to_dict()["reasoning"], message.content],
     }
 
 

@@ -21,6 +21,7 @@ EFFORTS = {
     "medium": 0,
     "high": 1,
     "xhigh": NO_POLICY,
+    "max": NO_POLICY,
     "off": NO_POLICY,
 }
 

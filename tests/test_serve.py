@@ -282,7 +282,7 @@ USER = {"role": "user", "content": "1 + 1?"}
     [
         ({"n": 1, "stop": None, "presence_penalty": 0.0, "user": "me", "max_tokens": 1}, 200),
         ({"messages": [USER | {"content": [{"type": "text", "text": "<think>1?"}]}]}, 200),
-        ({"temperature": 1e-9, "seed": -(10**18), "max_tokens": 10**18, "top_k": 10**6}, 200),
+        ({"temperature": 1e-9, "seed": -(10**18), "max_tokens": 10**18}, 200),
         (b"{", 400),
         (b"[]", 400),
         (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', 400),
@@ -384,6 +384,7 @@ def test_a_policy_fitted_with_an_adapter_brings_it_along(stored):
         ("--run nowhere", "no file or folder"),
         ("--run model", "holds no run"),
         ("--run sweep", "no policy and no adapter"),
+        ("--run copied", "copy the _run.json"),
         ("--run fit --adapter dpo", "thinktrim run --adapter dpo"),
         ("--run fit --budget 5", "drop --budget"),
         ("--run dpo --type static", "drop --type"),
@@ -394,6 +395,7 @@ def test_a_policy_fitted_with_an_adapter_brings_it_along(stored):
 def test_a_mistake_gets_one_line(refusal, stored, monkeypatch, flags, message):
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     fit_folder(Path("fit"), "model")
+    shutil.copytree("distill/checkpoint-2", "copied")
     assert message in refusal("serve", "--port", 0, *flags.split())
 
 

@@ -63,7 +63,6 @@ class Chat(BaseModel):
     reasoning_effort: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0.01, le=1)
-    top_k: int | None = Field(None, ge=-1, lt=2**31)
     seed: int | None = None
 
     @property
@@ -76,7 +75,7 @@ class Chat(BaseModel):
         return EFFORTS[self.reasoning_effort or "medium"]
 
     def sampling(self, fitted: Sampling) -> Sampling:
-        given: dict[str, Any] = self.model_dump(include=set(vars(fitted)), exclude_none=True)
+        given: dict[str, Any] = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
         if given.get("temperature", 1) < 0.01:
             given["temperature"] = 0
         return replace(fitted, **given)

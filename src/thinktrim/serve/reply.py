@@ -57,8 +57,9 @@ class Reply:
 
     @property
     def ended(self) -> str:
-        whole = self.solution and self.solution.total_tokens <= self.limit
-        return self.solution.ended if self.solution and whole else "length"
+        if self.solution is None or self.solution.total_tokens > self.limit:
+            return "length"
+        return self.solution.ended
 
     @property
     def usage(self) -> dict[str, Any]:

@@ -82,7 +82,8 @@ def _with_policy(config: ServeConfig, path: Path) -> Service:
     if config.adapter and fitted and fitted.adapter_weights != model.identity.adapter_weights:
         raise UserError(
             f"The policy was not fitted with the adapter {config.adapter}, so its calibration would"
-            f" not hold; serve the folder that `thinktrim run --adapter {config.adapter}` writes."
+            " not hold; serve the adapter alone with --run, or fit a policy for it with"
+            f" `thinktrim run --adapter {config.adapter}`."
         )
     policy = Policy.of(regressor, config.type or regressor.recommended, model)
     budget, rule_file = regressor.budgets[-1], path.resolve() if policy.rule else None
@@ -107,15 +108,19 @@ def _with_adapter(config: ServeConfig) -> Service:
 
 def _find_adapter(path: Path) -> tuple[RunFolder, Path]:
     """An adapter, and the run that trained it. A distill run stands for its last checkpoint."""
-    is_adapter = (path / ADAPTER_FILES[0]).exists()
-    nearest = (folder for folder in (path, *path.parents[:2]) if (folder / MANIFEST).exists())
-    run = read_folder(next(nearest, path) if is_adapter else path)
-    if is_adapter and run.stage in ("dpo", "distill"):
-        return run, check_adapter(path)
-    if run.stage == "dpo" and "chosen" in run.facts:
-        raise UserError(f"DPO chose no adapter in {path}; serve one of its epochs, or a policy.")
+    if (path / ADAPTER_FILES[0]).exists():
+        above = (path, *path.parents[:2])  # as far as DPO's epochs/N
+        runs = (read_folder(folder) for folder in above if (folder / MANIFEST).exists())
+        if (run := next(runs, None)) and run.stage in ("dpo", "distill"):
+            return run, check_adapter(path)
+        raise UserError(
+            f"Nothing records how {path} is prompted; copy the {MANIFEST} of its run into it."
+        )
+    run = read_folder(path)
     if checkpoints := list(path.glob("checkpoint-*[0-9]")):
         return run, check_adapter(max(checkpoints, key=lambda p: (len(p.name), p.name)))
+    if run.stage == "dpo" and "chosen" in run.facts:
+        raise UserError(f"DPO chose no adapter in {path}; serve one of its epochs, or a policy.")
     raise UserError(
         f"{path} holds no policy and no adapter; give a finished run, fit, dpo or distill folder."
     )
