@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-import os
 import shutil
-import subprocess
-import sys
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -417,16 +415,26 @@ def test_the_server_stops_when_its_engine_fails(tiny, tmp_path):
         assert isinstance(running.exception(30), ZeroDivisionError)
 
 
-def test_the_command_takes_its_key_from_the_environment_and_stops_cleanly(tiny, tmp_path):
-    flags = ["--run", fit_folder(tmp_path, tiny()), "--port", "0", "--engine", "transformers"]
-    command = [sys.executable, "-m", "thinktrim", "serve", *flags]
-    environment = os.environ | {KEY_VARIABLE: KEY}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+def test_the_command_takes_its_key_from_the_environment_and_stops_cleanly(
+    thinktrim, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with listen("127.0.0.1", 0, None) as free:
+        url, port = url_of(free), free.getsockname()[1]
+
+    def use_then_stop():
         try:
-            url = process.stdout.readline().split()[-1]
-            assert url.startswith("http://127.0.0.1:") and status_of(f"{url}/models") == 401
-            client = openai.OpenAI(base_url=url, api_key=KEY)
-            assert "\\boxed{" in whole(SimpleNamespace(client=client), PROBLEMS[0]).answer
+            client = openai.OpenAI(base_url=url, api_key=KEY, max_retries=5, timeout=60)
+            return whole(SimpleNamespace(client=client), PROBLEMS[0]), status_of(f"{url}/models")
         finally:
-            process.terminate()
-    assert process.returncode == 0
+            signal.raise_signal(signal.SIGTERM)
+
+    run, before = fit_folder(tmp_path, tiny()), signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            used = thread.submit(use_then_stop)
+            printed = thinktrim("serve", "--run", run, "--port", port, "--engine", "transformers")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    reply, keyless = used.result()
+    assert url in printed.out and "\\boxed{" in reply.answer and keyless == 401
