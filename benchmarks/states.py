@@ -22,7 +22,7 @@ from thinktrim.weights import best_device, load_weights
 
 
 def tapped_requests(model: Model, data: str, dtype: str) -> tuple[list[Request], Counter[str]]:
-    cramped = {"num_gpu_blocks_override": 300, "kv_cache_memory_bytes": 2**30, "max_num_seqs": 64}
+    cramped = {"num_gpu_blocks_override": 150, "kv_cache_memory_bytes": 2**30, "max_num_seqs": 64}
     engine = VllmEngine(
         model.config,
         model.folder,

@@ -16,12 +16,9 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
         *("run", "--model", model, "--data", problems, "--out", folder / "run", "--seed", seed),
         *("--budgets", *BUDGETS, "--every", 2, "--batch-size", 512, "--max-accuracy-loss", 0.01),
     )
-    arms = json.loads((folder / "run" / "summary.json").read_text())["data_sets"][0]["arms"]
-    scores = {
-        arm["name"]: {key: arm[key]["value"] for key in ("accuracy", "tokens")} for arm in arms
-    }
-    base, dynamic = scores[arms[0]["name"]], scores["Dynamic policy"]
-    fixed = [scores[arm["name"]] for arm in arms if arm["kind"] in ("base", "fixed")]
+    (scores,) = scores_of(folder / "run")
+    base, dynamic = next(iter(scores.values())), scores["Dynamic policy"]
+    fixed = [base, *(score for name, score in scores.items() if name.startswith("Fixed"))]
     matching = [
         arm for arm in fixed if arm["accuracy"] >= min(dynamic["accuracy"], base["accuracy"])
     ]
@@ -31,3 +28,14 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
         "static": scores["Static policy"],
         "dynamic": dynamic,
     }
+
+
+def scores_of(run: Path) -> list[dict[str, dict[str, float]]]:
+    """For each data set, its arms by name. The first is the full budget."""
+    return [
+        {
+            arm["name"]: {key: arm[key]["value"] for key in ("accuracy", "tokens")}
+            for arm in each["arms"]
+        }
+        for each in json.loads((run / "summary.json").read_text())["data_sets"]
+    ]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from thinktrim.engines.interface import Request, StopRule
+from thinktrim.engines.replay import Replayed
 from thinktrim.prompts import Markers
 
 UNCUT = -1  # the ticket of a request that is left alone
@@ -15,7 +16,7 @@ LONG_AGO = -(1 << 30)
 FREE, BRACE = -1, -2  # in the script: the model's own token, and its pick among the braces
 
 
-def cut_position(request: Request, markers: Markers) -> tuple[int | None, float]:
+def cut_terms(request: Request, markers: Markers) -> tuple[int | None, float]:
     """The most tokens that a request generates before the closing starts, and its effort."""
     return -len(markers.closing) if request.answering else request.budget, request.effort
 
@@ -34,10 +35,12 @@ class Cutter:
         self.budgets = np.zeros(TICKETS, dtype=np.int64)  # `cut_at` as it began, on the host
         self.efforts = np.zeros(TICKETS)
         self.rule: StopRule | None = None
+        self.replayed: Replayed | None = None
         self.issued = 0
 
     def use_rule(self, rule: StopRule | None) -> None:
         self.rule = rule and rule.to(self.device)
+        self.replayed = Replayed(self.rule) if self.rule and self.device.type == "cuda" else None
 
     def admit(self, cut: tuple[int | None, float]) -> int:
         """A ticket that stands for a request for as long as it lives, through any preemption."""
@@ -79,7 +82,7 @@ class Cutter:
             if self.rule and (due := np.flatnonzero((since_check == 0) & (generated > 0))).size:
                 efforts = self.efforts[tickets[due]]
                 for effort in set(efforts.tolist()) - {np.inf}:
-                    rule = self.rule.at(effort) if effort else self.rule
+                    rule = self.rule.at(effort) if effort else self.replayed or self.rule
                     asked = to_device(due[efforts == effort], self.device)
                     here, before = positions[asked], cut_at[asked]
                     stop = rule(states[rows[asked]], here)

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import torch
 
-from thinktrim.engines.cutter import Cutter, cut_position
+from thinktrim.engines.cutter import Cutter, cut_terms
 from thinktrim.engines.interface import Request, StopRule, shared_length
 from thinktrim.engines.sampling import sample
 from thinktrim.engines.slots import Saved, SlotCache
@@ -113,7 +113,7 @@ class TransformersEngine:
         for request in requests:
             known, saved = (request.parent and request.parent.cache) or self.opening or ([], [])
             shared = shared_length(known, request.prompt[:-1])
-            ticket = self.cutter.admit(cut_position(request, self.markers))
+            ticket = self.cutter.admit(cut_terms(request, self.markers))
             arrivals.append((Row(request, ticket, list(request.prompt), shared), saved))
         arrivals.sort(key=lambda arrival: arrival[0].cached - len(arrival[0].tokens))
 

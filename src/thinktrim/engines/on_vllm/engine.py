@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from thinktrim.configs.model import ModelConfig
-from thinktrim.engines.cutter import cut_position
+from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request, StopRule, shared_length
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare
 from thinktrim.errors import UserError, first_line
@@ -90,7 +90,7 @@ class VllmEngine:
             seed=request.seed,
             max_tokens=request.max_tokens,
             detokenize=False,
-            extra_args={"tap": (cut_position(request, self.markers), request.states_every or 0)},
+            extra_args={"tap": (cut_terms(request, self.markers), request.states_every or 0)},
         )
         inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
         if (parent := request.parent) and parent.cache:

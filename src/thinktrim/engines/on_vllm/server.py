@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thinktrim.configs.model import ModelConfig, Sampling
-from thinktrim.engines.cutter import cut_position
+from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request
 from thinktrim.engines.on_vllm.settings import prepare
 from thinktrim.engines.on_vllm.tap import Tap, WorkerExtension
@@ -101,7 +101,7 @@ class VllmBackend:
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
             skip_clone=True,
-            extra_args={"tap": (cut_position(request, self.markers), request.states_every or 0)},
+            extra_args={"tap": (cut_terms(request, self.markers), request.states_every or 0)},
         )
         name, prompt = str(next(self.numbers)), tokens_input(request.prompt)
         inputs = self.llm.input_processor
