@@ -309,11 +309,13 @@ def test_a_sweep_on_ray_survives_killed_workers(thinktrim, tiny, ray, two_nodes,
 
 
 def test_a_cluster_that_is_not_there_is_one_quick_line(refusal, tiny, ray, monkeypatch):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        started, address = time.monotonic(), f"127.0.0.1:{closed.getsockname()[1]}"
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        started, address = time.monotonic(), f"127.0.0.1:{port.getsockname()[1]}"
         assert "refused" in refusal(*command(tiny(), "--ray-address", address))
-        assert time.monotonic() - started < 15
+        port.listen()  # as the dashboard would
+        assert "timed out" in refusal(*command(tiny(), "--ray-address", address))
+        assert time.monotonic() - started < 25
     assert "HOST:PORT" in refusal(*command(tiny(), "--ray-address", "6379"))
     monkeypatch.setattr(generation, "find_spec", lambda _: None)
     assert "thinktrim[ray]" in refusal(*command(tiny(), "--ray-address", address))

@@ -43,7 +43,7 @@ def start_crew(model: Model, requests: int) -> Crew:
         adapter = model.config.adapter
         files = {n: ray.put((adapter / n).read_bytes()) for n in ADAPTER_FILES} if adapter else {}
         blueprint = Blueprint.of(model, replicas, model=model.identity.name)
-        kind = ray.remote(max_restarts=RESTARTS, enable_task_events=False, **needs)(Actor)
+        kind = ray.remote(Actor).options(max_restarts=RESTARTS, enable_task_events=False, **needs)
         lines = [ActorLine(kind, blueprint, files) for _ in range(places * replicas)]
     except BaseException:
         ray.shutdown()
@@ -52,19 +52,26 @@ def start_crew(model: Model, requests: int) -> Crew:
 
 
 def _connect(address: str) -> None:
-    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # or Ray tries for minutes
+    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # one attempt, and not twenty
     try:
         if address != "auto":
-            head = urlsplit(f"//{address}")
-            if head.port is None:
-                raise ValueError("it is not HOST:PORT")
-            socket.create_connection((head.hostname, head.port), CONNECT_SECONDS).close()
+            _knock(address)
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise UserError(
             f"No Ray cluster could be joined at {address} ({first_line(error)}); give the address"
             " that `ray start --head` printed, and run this on one of the cluster's hosts."
         ) from error
+
+
+def _knock(address: str) -> None:
+    """Ray takes most of a minute to give up on a port that is closed, or is the dashboard's."""
+    head = urlsplit(f"//{address}")
+    if head.port is None:
+        raise ValueError("it is not HOST:PORT")
+    with socket.create_connection((head.hostname, head.port), CONNECT_SECONDS) as connection:
+        if not os.environ.get("RAY_USE_TLS"):
+            connection.recv(1)  # Ray's head speaks first
 
 
 def _on_gpus(
@@ -80,8 +87,7 @@ def _on_gpus(
     places = sum(int(node["GPU"]) // size for node in nodes)
     if replicas is None:
         places, replicas = places_to_use(places, requests), 1
-        probe = ray.remote(num_cpus=0, num_gpus=SMALLEST_SHARE)(_memory_for_vllm)
-        if size == 1 and (memory := ray.get(probe.remote(config.to(ModelConfig)))):
+        if size == 1 and (memory := _memory_for_vllm(config.to(ModelConfig))):
             gpu = Gpu(memory, min(node.get("CPU", 0) / node["GPU"] for node in nodes))
             replicas = default_replicas(config, gpu, weight_bytes(model.folder), requests // places)
     return places, replicas, {"num_cpus": 0, "num_gpus": _share(size, replicas)}
@@ -106,7 +112,23 @@ def _share(whole: float, parts: int) -> float:
 
 
 def _memory_for_vllm(config: ModelConfig) -> int | None:
-    return gpu_memory() if config.engine != "transformers" and has_vllm() else None
+    """Asked of one of the cluster's GPUs, since this host may have none."""
+
+    @ray.remote(num_cpus=0, num_gpus=SMALLEST_SHARE)
+    def probe() -> int | None:
+        return gpu_memory() if config.engine != "transformers" and has_vllm() else None
+
+    try:
+        return ray.get(probe.remote())
+    except RayError as error:
+        raise UserError(
+            f"The cluster cannot run thinktrim ({_cause(error)}); install the same version on"
+            " every host."
+        ) from error
+
+
+def _cause(error: RayError) -> str:
+    return str(error).strip().splitlines()[-1].rstrip(".")
 
 
 class Actor(Worker):
@@ -138,7 +160,7 @@ class ActorLine:
         except RayError as error:
             if call.method is None:
                 return Reply(has_method=False)
-            raise WorkerLost(str(error).strip().splitlines()[-1].rstrip(".")) from error
+            raise WorkerLost(_cause(error)) from error
 
     def close(self) -> None:
         ray.kill(self.actor)

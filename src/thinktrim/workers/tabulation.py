@@ -25,7 +25,7 @@ class Batch:
 
 
 def tabulate(outcomes: Sequence[Outcome], tokens: int, prompter: Prompter, grader: Grader) -> Batch:
-    rollouts, states = [], []
+    rollouts, states = list[Row](), list[Row]()
     for outcome in outcomes:
         problem = outcome.task.problem
         key = {"problem_id": problem.id, "sample": outcome.task.sample}
