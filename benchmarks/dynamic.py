@@ -54,8 +54,8 @@ def tokens_a_second(thinker: Thinker, lengths: list[int], checked: bool) -> floa
     problems = load_problems(DataConfig(data="demo", limit=len(lengths)))
     for seed, (problem, length) in enumerate(zip(problems, lengths, strict=True)):
         (request,) = next(thinker.solve(problem, 1000, seed, checks=EVERY))
-        bare = {} if checked else {"budget": None, "until": None}
-        requests.append(replace(request, max_tokens=length, **bare))
+        request.max_tokens = length
+        requests.append(request if checked else replace(request, budget=None, until=None))
     started = time.perf_counter()
     complete(thinker.model.engine, requests)
     return sum(len(request.ids) for request in requests) / (time.perf_counter() - started)

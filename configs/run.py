@@ -1,6 +1,7 @@
 """Settings of the main job."""
 
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from thinktrim.configs.data import DataConfig
@@ -26,6 +27,7 @@ class RunConfig(
 
     dpo: bool = option(False, "also train a DPO adapter, and set it beside the policies")
     dpo_learning_rate: float = option(DpoConfig.learning_rate, "DPO's learning rate", within=(0, 1))
+    dpo_epochs: int = option(DpoConfig.epochs, "DPO's most passes over its pairs", within=(1, inf))
     transfer: str | None = option(None, "a second data set, to test every method on as well")
     out: Path | None = option(None, "where everything goes; runs/MODEL-DATA when not given")
     sweep: Path | None = option(

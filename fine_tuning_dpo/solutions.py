@@ -12,7 +12,6 @@ from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COL
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.errors import UserError
 from thinktrim.folders import RunFolder
-from thinktrim.generation import grade_rows
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
 from thinktrim.problems import Problem
@@ -20,6 +19,7 @@ from thinktrim.problems.reader import read_answers, read_texts
 from thinktrim.prompts import INSTRUCTION
 from thinktrim.rollouts import Row, Shards
 from thinktrim.tables import columns_named, find_column, name_rows, read_table
+from thinktrim.workers.tabulation import grade_rows
 
 log = logging.getLogger(__name__)
 

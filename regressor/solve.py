@@ -15,13 +15,14 @@ from thinktrim.engines import Job, StopRule
 from thinktrim.errors import UserError
 from thinktrim.files import digest
 from thinktrim.folders import read_folder, write_folder
-from thinktrim.generation import Outcome, Task, generate, run_settings
+from thinktrim.generation import generate, run_settings
 from thinktrim.metrics import describe
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.regressor.policies import threshold_choice
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.rollouts import Shards
+from thinktrim.tasks import Outcome, Task
 from thinktrim.thinking import Solution, Thinker
 
 log = logging.getLogger(__name__)

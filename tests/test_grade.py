@@ -133,14 +133,15 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def swept(tiny, tmp_path_factory):
     """Each solution answers with the length of its thinking. Every gold is 77, or 5 once mended."""
-    home, describe = tmp_path_factory.mktemp("swept"), generation.Recorder._describe
+    home = tmp_path_factory.mktemp("swept")
 
-    def boxing(self, solution, *rest):
-        return describe(self, solution, *rest) | {"text": rf"\boxed{{{solution.thinking_tokens}}}"}
+    def boxing(rows, _):
+        for row in rows:
+            row["text"] = rf"\boxed{{{row['thinking_tokens']}}}"
 
     with chdir(home), pytest.MonkeyPatch.context() as patch:
         patch.setattr(generation, "SHARD_TASKS", 4)
-        patch.setattr(generation.Recorder, "_describe", boxing)
+        patch.setattr("thinktrim.workers.tabulation._decode", boxing)
         for name, gold in {"in.jsonl": 77, "mended.jsonl": 5}.items():
             lines([{"problem": f"What is {n} + 1?", "answer": gold} for n in range(12)], name)
         flags = ["--out", "run", "--hidden-dir", "hidden", "--batch-size", 4]

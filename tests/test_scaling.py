@@ -24,7 +24,7 @@ from thinktrim.engines.on_transformers import TransformersEngine
 from thinktrim.errors import UserError
 from thinktrim.folders import read_folder
 from thinktrim.problems.demo import demo_problems
-from thinktrim.sizing import GIB, Gpu, cache_bytes, default_replicas
+from thinktrim.sizing import GIB, Footprint, Gpu, cache_bytes, default_replicas
 from thinktrim.tasks import Task
 from thinktrim.workers import crew, host
 from thinktrim.workers.crew import Deal
@@ -75,13 +75,15 @@ def test_the_first_engine_up_takes_only_its_share_until_the_others_are_late(monk
 def test_replicas_follow_memory_cores_and_the_job(monkeypatch):
     monkeypatch.setattr(sizing, "MOST_REPLICAS", 8)
     config, large = ModelConfig(), Gpu(80 * GIB, 64)
-    many = default_replicas(config, large, 3 * GIB, 10**5)
+    small = Footprint(3 * GIB, token=28 * 1024)
+    many = default_replicas(config, large, small, 10**5)
     assert many > 1
     assert many * (cache_bytes(config, large.memory, 3 * GIB, many) + 3 * GIB) < 0.85 * large.memory
-    assert default_replicas(config, large, 3 * GIB, 20) == 1
-    assert default_replicas(config, large, 60 * GIB, 10**5) == 1
-    assert default_replicas(config, Gpu(12 * GIB, 64), 3 * GIB, 10**5) == 1
-    assert default_replicas(config, Gpu(80 * GIB, 2), 3 * GIB, 10**5) == 1
+    assert default_replicas(config, large, small, 20) == 1
+    assert default_replicas(config, large, Footprint(60 * GIB, small.token), 10**5) == 1
+    assert default_replicas(config, large, Footprint(3 * GIB, 4 * small.token), 10**5) == 1
+    assert default_replicas(config, Gpu(12 * GIB, 64), small, 10**5) == 1
+    assert default_replicas(config, Gpu(80 * GIB, 2), small, 10**5) == 1
 
 
 def test_too_many_replicas_for_a_gpu_are_refused(monkeypatch, tiny):

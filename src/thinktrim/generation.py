@@ -23,9 +23,7 @@ from thinktrim.workers import host
 from thinktrim.workers.crew import Crew
 from thinktrim.workers.shipping import pack
 from thinktrim.workers.solver import Solver
-from thinktrim.workers.tabulation import Batch, grade_rows
-
-__all__ = ["Outcome", "Task", "describe_data", "generate", "grade_rows", "run_settings"]
+from thinktrim.workers.tabulation import Batch
 
 log = logging.getLogger(__name__)
 

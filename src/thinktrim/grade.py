@@ -9,7 +9,6 @@ import pandas as pd
 from thinktrim.configs.data import ANSWER_COLUMNS
 from thinktrim.configs.grade import RESPONSE_COLUMNS, GradeConfig
 from thinktrim.errors import UserError
-from thinktrim.generation import grade_rows
 from thinktrim.grading import Grader
 from thinktrim.problems.reader import read_answers
 from thinktrim.regrade import regrade
@@ -21,6 +20,7 @@ from thinktrim.tables import (
     table_suffix,
     write_table,
 )
+from thinktrim.workers.tabulation import grade_rows
 
 log = logging.getLogger(__name__)
 

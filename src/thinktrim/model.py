@@ -12,6 +12,7 @@ from thinktrim.engines import Engine, start_engine
 from thinktrim.errors import UserError, first_line
 from thinktrim.hub import model_folder
 from thinktrim.prompts import Prompter, detect_style
+from thinktrim.sizing import Footprint, token_bytes, weight_bytes
 
 if TYPE_CHECKING:
     from thinktrim.workers.crew import Crew
@@ -81,6 +82,7 @@ class Model:
         style = config.style or detect_style(Path(config.model).absolute().name, tokenizer)
         self.prompter = Prompter(tokenizer, style, (end for end in ends if end is not None))
         self.context: int = shape.max_position_embeddings
+        self.shape = shape
         self.identity = Identity(
             name=str(self.folder.resolve()) if Path(config.model).is_dir() else config.model,
             weights=fingerprint(self.folder),
@@ -101,7 +103,7 @@ class Model:
                 f" model's context is {self.context:,}; shorten it, or allow fewer tokens."
             )
         if len(prompt) + needed + spare > self.longest:
-            # Powers of two let vLLM reuse its compiled graphs from run to run.
+            # Rounded well up, so that a later stage seldom needs a new engine.
             self.longest = max(4096, 1 << (len(prompt) + needed + spare).bit_length())
             self.close()
 
@@ -109,6 +111,10 @@ class Model:
     def length(self) -> int:
         """The longest request that an engine must hold."""
         return min(self.context, self.longest or self.context)
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(weight_bytes(self.folder), token_bytes(self.shape))
 
     @property
     def started(self) -> bool:

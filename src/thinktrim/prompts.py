@@ -95,9 +95,15 @@ class Prompter:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def decode(self, ids: list[int]) -> str:
-        if ids and ids[-1] in self.markers.ends:
-            ids = ids[:-1]
-        return self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
+        return self.tokenizer.backend_tokenizer.decode(self._text(ids), skip_special_tokens=False)
+
+    def decode_all(self, sequences: Iterable[list[int]]) -> list[str]:
+        """Uses every core, and leaves the GIL to the engine."""
+        kept = list(map(self._text, sequences))
+        return self.tokenizer.backend_tokenizer.decode_batch(kept, skip_special_tokens=False)
+
+    def _text(self, ids: list[int]) -> list[int]:
+        return ids[:-1] if ids and ids[-1] in self.markers.ends else ids
 
 
 def detect_style(name: str, tokenizer: "PreTrainedTokenizerBase") -> StyleName:

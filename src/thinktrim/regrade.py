@@ -13,11 +13,12 @@ from thinktrim.configs.grade import GradeConfig
 from thinktrim.errors import UserError
 from thinktrim.files import digest
 from thinktrim.folders import read_folder, write_folder
-from thinktrim.generation import describe_data, grade_rows
+from thinktrim.generation import describe_data
 from thinktrim.grading import Grader
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rollouts import ROLLOUTS, Shards, read_shard, write_shard
 from thinktrim.tables import write_table
+from thinktrim.workers.tabulation import grade_rows
 
 log = logging.getLogger(__name__)
 

@@ -94,6 +94,7 @@ def _dpo(config: RunConfig, swept: Path, second: Sequence[Problem], out: Path) -
         sweep=swept,
         out=out / "dpo",
         learning_rate=config.dpo_learning_rate,
+        epochs=config.dpo_epochs,
         max_accuracy_loss=config.max_accuracy_loss or MAX_ACCURACY_LOSS,
         gpu_memory_utilization=min(config.gpu_memory_utilization, DpoConfig.gpu_memory_utilization),
     )

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from thinktrim.configs.model import ModelConfig
 
 GIB = 2**30
 ENGINE_BYTES = 5 * GIB  # a vLLM engine's CUDA context, graphs, activations and logits
-LEAST_CACHE_IN_WEIGHTS = 3  # with less cache than this, another copy of the weights does not pay
-MOST_REPLICAS = 3
+# Replicas take turns on the GPU and each reads the weights again, so they pay only while each has a
+# full batch. Two are enough for one to decode while the other's host schedules.
+LEAST_CACHE_TOKENS = 600_000
+REQUESTS_A_REPLICA = 384
+MOST_REPLICAS = 2
 CORES_AN_ENGINE = 3
-REQUESTS_A_REPLICA = 256  # fewer leave an engine waiting on the GPU, and not on its own thread
 REQUESTS_A_PLACE = 16
 
 
@@ -25,9 +28,18 @@ def places_to_use(available: int, requests: int) -> int:
     return max(1, min(available, requests // REQUESTS_A_PLACE))
 
 
-def default_replicas(config: ModelConfig, gpu: Gpu, weights: int, requests: int) -> int:
-    """The vLLM engines for a GPU that has `requests` to serve. One alone waits on its Python."""
-    least = ENGINE_BYTES + (1 + LEAST_CACHE_IN_WEIGHTS) * weights / config.tensor_parallel_size
+@dataclass(frozen=True)
+class Footprint:
+    """A model's bytes."""
+
+    weights: int
+    token: int  # in attention's cache
+
+
+def default_replicas(config: ModelConfig, gpu: Gpu, model: Footprint, requests: int) -> int:
+    """The vLLM engines for a GPU that has `requests` to serve."""
+    own = model.weights + LEAST_CACHE_TOKENS * model.token
+    least = ENGINE_BYTES + own / config.tensor_parallel_size
     limits = (
         gpu.memory * config.gpu_memory_utilization / least,
         gpu.cores / CORES_AN_ENGINE,
@@ -45,3 +57,10 @@ def cache_bytes(config: ModelConfig, memory: int, weights: int, replicas: int) -
 
 def weight_bytes(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def token_bytes(shape: Any, itemsize: int = 2) -> int:
+    """The keys and values of one token, in a model with this transformers configuration."""
+    size = getattr(shape, "head_dim", None) or shape.hidden_size // shape.num_attention_heads
+    heads = getattr(shape, "num_key_value_heads", None) or shape.num_attention_heads
+    return 2 * shape.num_hidden_layers * heads * size * itemsize

@@ -12,7 +12,7 @@ from thinktrim import latest
 from thinktrim.configs.hub import L1_MODEL
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.sweep import AimeSweepConfig, SweepConfig
-from thinktrim.engines import Job, together
+from thinktrim.engines import Job, alone, together
 from thinktrim.errors import UserError
 from thinktrim.folders import MANIFEST, RunFolder, read_folder, write_folder
 from thinktrim.generation import generate, run_settings
@@ -64,19 +64,12 @@ def forced(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[
 def prompted(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:
     """One generation a budget. States follow the largest, but the first names no budget."""
     neutral = thinker.first_state(task.problem)
-    yield [neutral]
-    solutions = yield from together(
-        [
-            thinker.solve(
-                task.problem,
-                budget,
-                task.seed,
-                states_every=every if budget == budgets[-1] else None,
-                parent=neutral,
-            )
-            for budget in budgets
-        ]
-    )
+    solving = [
+        thinker.solve(task.problem, b, task.seed, states_every=every if b == budgets[-1] else None)
+        for b in budgets
+    ]
+    # All are sent at once, so that the engine sees how much room a problem takes.
+    _, *solutions = yield from together([alone(neutral), *solving])
     trunk = solutions[-1]
     positions = range(every, trunk.thinking_tokens + 1, every)
     forks = yield from thinker.fork(trunk, positions)

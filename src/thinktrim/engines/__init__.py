@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from thinktrim.configs.model import ModelConfig
-from thinktrim.engines.interface import Engine, Job, Request, StopRule, complete, run_jobs, together
+from thinktrim.engines.interface import (
+    Engine,
+    Job,
+    Request,
+    StopRule,
+    alone,
+    complete,
+    run_jobs,
+    together,
+)
 from thinktrim.errors import UserError
 from thinktrim.prompts import Markers
 from thinktrim.sizing import GIB, cache_bytes, weight_bytes
@@ -17,6 +26,7 @@ __all__ = [
     "Job",
     "Request",
     "StopRule",
+    "alone",
     "complete",
     "run_jobs",
     "start_engine",

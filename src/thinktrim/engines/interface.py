@@ -141,11 +141,11 @@ def together(jobs: Sequence[Job[Any]]) -> Job[list[Any]]:
     return [results[index] for index in range(len(jobs))]
 
 
+def alone(request: Request) -> Job[None]:
+    yield [request]
+
+
 def complete(engine: Engine, requests: list[Request]) -> None:
     """Runs requests that need no follow-up."""
-
-    def alone(request: Request) -> Job[None]:
-        yield [request]
-
     for _ in run_jobs(engine, map(alone, requests)):
         pass

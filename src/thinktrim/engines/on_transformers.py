@@ -17,6 +17,7 @@ from thinktrim.engines.sampling import sample
 from thinktrim.engines.slots import Saved, SlotCache
 from thinktrim.errors import UserError
 from thinktrim.prompts import Markers
+from thinktrim.sizing import token_bytes
 from thinktrim.weights import describe
 
 PREFILL_TOKENS = 768  # a pass this size keeps a CPU busy, and its sorted rows need little padding
@@ -217,9 +218,6 @@ def _attention_window(config: Any) -> int | None:
 
 def _tokens_that_fit(model: Any) -> int:
     """A third of free memory: finished trunks wait outside the cache for their forks."""
-    config = model.config
     on_gpu = model.device.type == "cuda"
     free = torch.cuda.mem_get_info(model.device)[0] if on_gpu else psutil.virtual_memory().available
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    return free // 3 // (2 * config.num_hidden_layers * heads * size * model.dtype.itemsize)
+    return free // 3 // token_bytes(model.config, model.dtype.itemsize)

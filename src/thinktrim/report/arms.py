@@ -79,8 +79,7 @@ def arrange(folders: list[RunFolder]) -> list[Trial]:
                 f"{folder.path} and {trials[0].reference.path} did not solve the same held-out"
                 " problems; run both on the same --data and --limit, or report them apart."
             )
-        rollouts = Shards(folder).rollouts()
-        rollouts = rollouts[rollouts["problem_id"].isin(trial.problems)]
+        rollouts = Shards(folder).rollouts(problem_ids=trial.problems)
         read = _sweep_arms if folder.stage == "sweep" else _generated_arm
         for arm in read(folder, rollouts, folders, first=not trial.arms):
             if any(arm.name == earlier.name for earlier in trial.arms):

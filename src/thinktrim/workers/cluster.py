@@ -18,7 +18,7 @@ from thinktrim.configs.model import ModelConfig
 from thinktrim.engines import gpu_memory, has_vllm
 from thinktrim.errors import UserError, first_line
 from thinktrim.model import ADAPTER_FILES, Model
-from thinktrim.sizing import Gpu, default_replicas, places_to_use, weight_bytes
+from thinktrim.sizing import Gpu, default_replicas, places_to_use
 from thinktrim.workers.crew import Crew, WorkerLost
 from thinktrim.workers.shipping import Blueprint
 from thinktrim.workers.worker import Call, Reply, Worker
@@ -89,7 +89,7 @@ def _on_gpus(
         places, replicas = places_to_use(places, requests), 1
         if size == 1 and (memory := _memory_for_vllm(config.to(ModelConfig))):
             gpu = Gpu(memory, min(node.get("CPU", 0) / node["GPU"] for node in nodes))
-            replicas = default_replicas(config, gpu, weight_bytes(model.folder), requests // places)
+            replicas = default_replicas(config, gpu, model.footprint, requests // places)
     return places, replicas, {"num_cpus": 0, "num_gpus": _share(size, replicas)}
 
 

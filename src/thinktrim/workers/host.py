@@ -6,7 +6,7 @@ import os
 from thinktrim.engines import gpu_memory, has_gpu, uses_vllm
 from thinktrim.errors import UserError
 from thinktrim.model import Model
-from thinktrim.sizing import Gpu, default_replicas, places_to_use, weight_bytes
+from thinktrim.sizing import Gpu, default_replicas, places_to_use
 from thinktrim.workers.crew import Crew
 from thinktrim.workers.process import ProcessLine
 from thinktrim.workers.shipping import Blueprint
@@ -25,8 +25,7 @@ def start_crew(model: Model, requests: int) -> Crew | None:
         places, replicas = places[: places_to_use(len(places), requests)], 1
         if vllm:
             gpu = Gpu(gpu_memory(), usable_cores() / len(gpus))
-            weights = weight_bytes(model.folder)
-            replicas = default_replicas(config, gpu, weights, requests // len(places))
+            replicas = default_replicas(config, gpu, model.footprint, requests // len(places))
     if (engines := len(places) * replicas) == 1:
         return None
 

@@ -36,7 +36,11 @@ def tabulate(outcomes: Sequence[Outcome], tokens: int, prompter: Prompter, grade
             states.append(key | {"position": stop.position, "state": stop.state})
             if stop.solution is not None:
                 states[-1] |= _describe(stop.solution, stop.position)
-    _decode([row for row in rollouts + states if "ids" in row], prompter)
+    solved = [row for row in rollouts + states if "ids" in row]
+    for row, text in zip(
+        solved, prompter.decode_all(row.pop("ids") for row in solved), strict=True
+    ):
+        row["text"] = text
     for row in rollouts:
         row["prediction"] = None if row["ended"] == "cut off" else last_box(row["text"])
     answers = {outcome.task.problem.id: outcome.task.problem.answer for outcome in outcomes}
@@ -53,15 +57,6 @@ def _describe(solution: Solution, skipped: int = 0) -> Row:
         "total_tokens": solution.total_tokens,
         "ended": solution.ended,
     }
-
-
-def _decode(rows: list[Row], prompter: Prompter) -> None:
-    """`Prompter.decode` in one batch, which uses every core and leaves the GIL to the engine."""
-    ends, sequences = prompter.markers.ends, (row.pop("ids") for row in rows)
-    kept = [ids[:-1] if ids and ids[-1] in ends else ids for ids in sequences]
-    texts = prompter.tokenizer.backend_tokenizer.decode_batch(kept, skip_special_tokens=False)
-    for row, text in zip(rows, texts, strict=True):
-        row["text"] = text
 
 
 def grade_rows(grader: Grader, rows: list[Row], answers: dict[str, str | None]) -> int:
