@@ -172,7 +172,7 @@ class Ending:
 
 FOR_TIMING: dict[str, dict[str, Any]] = {
     "r1-1.5b": {"style": "r1", "filler": number, "ending": Ending(1000, temperature=0.6)},
-    "qwen3-1.7b": {"style": "qwen3", "filler": word, "ending": Ending(500, temperature=1.0)},
+    "qwen3-1.7b": {"style": "qwen3", "filler": word, "ending": Ending(400, temperature=1.0)},
 }
 
 

@@ -22,7 +22,7 @@ from thinktrim.weights import best_device, load_weights
 
 
 def tapped_requests(model: Model, data: str, dtype: str) -> tuple[list[Request], Counter[str]]:
-    cramped = {"num_gpu_blocks_override": 150, "kv_cache_memory_bytes": 2**30, "max_num_seqs": 64}
+    cramped = {"num_gpu_blocks_override": 80, "kv_cache_memory_bytes": 2**30, "max_num_seqs": 64}
     engine = VllmEngine(
         model.config,
         model.folder,
@@ -51,8 +51,10 @@ def tapped_requests(model: Model, data: str, dtype: str) -> tuple[list[Request],
     def job(prompt: list[int], seed: int) -> Job[list[Request]]:
         trunk = Request(prompt, 300, Sampling(), seed, states_every=50, forkable=True)
         yield [trunk]
-        half = prompt + trunk.ids[: len(trunk.ids) // 2]
-        fork = Request(half, 60, Sampling(), seed + 1, states_every=50, parent=trunk)
+        half = prompt + trunk.ids[: len(trunk.ids) // 2] + model.prompter.markers.closing
+        fork = Request(
+            half, 60, Sampling(), seed + 1, answering=True, states_every=50, parent=trunk
+        )
         yield [fork]
         return [trunk, fork]
 

@@ -26,7 +26,7 @@ class Request:
     seed: int  # with a token's position, it fixes that token's draw, whatever shares the batch
     budget: int | None = None  # thinking still open after this many tokens is closed in place
     effort: float = 0  # the rule is asked `at` this effort; at infinity it is not asked
-    answering: bool = False  # the prompt leads up to a box's brace, which comes next
+    answering: bool = False  # the prompt is the start of its parent's, then a lead up to a box
     states_every: int | None = None
     until: Callable[[list[int]], bool] | None = None  # asked after each token whether to stop
     forkable: bool = False  # later requests may name this one as their parent
@@ -45,11 +45,7 @@ class Request:
 
 def shared_length(first: list[int], second: list[int]) -> int:
     """How many tokens two sequences begin with in common."""
-    most = min(len(first), len(second))
-    start = max(most - 64, 0)  # a fork differs from its trunk only near its end
-    if first[:start] != second[:start]:
-        start = 0
-    return next(compress(count(start), map(ne, first[start:], second[start:])), most)
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 class StopRule(Protocol):

@@ -37,9 +37,8 @@ def tabulate(outcomes: Sequence[Outcome], tokens: int, prompter: Prompter, grade
             if stop.solution is not None:
                 states[-1] |= _describe(stop.solution, stop.position)
     solved = [row for row in rollouts + states if "ids" in row]
-    for row, text in zip(
-        solved, prompter.decode_all(row.pop("ids") for row in solved), strict=True
-    ):
+    texts = prompter.decode_all(row.pop("ids") for row in solved)
+    for row, text in zip(solved, texts, strict=True):
         row["text"] = text
     for row in rollouts:
         row["prediction"] = None if row["ended"] == "cut off" else last_box(row["text"])

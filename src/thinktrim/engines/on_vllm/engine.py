@@ -11,7 +11,7 @@ import torch
 
 from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.cutter import cut_terms
-from thinktrim.engines.interface import Request, StopRule, shared_length
+from thinktrim.engines.interface import Request, StopRule
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare
 from thinktrim.errors import UserError, first_line
 from thinktrim.prompts import Markers
@@ -93,9 +93,9 @@ class VllmEngine:
             extra_args={"tap": (cut_terms(request, self.markers), request.states_every or 0)},
         )
         inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
-        if (parent := request.parent) and parent.cache:
+        if request.answering and (parent := request.parent) and parent.cache:
             # Hashing a long trunk again for each of its forks would cost more than their answers.
-            shared = shared_length(parent.prompt + parent.ids, request.prompt)
+            shared = max(len(request.prompt) - len(self.markers.closing), 0)
             inner.block_hashes += parent.cache[: shared // self.scheduler.hash_block_size]
         inner._block_hasher = self.core.request_block_hasher
         inner.update_block_hashes()
