@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--run", type=Path, required=True)
     parser.add_argument("--type", choices=["static", "dynamic", "threshold"])
     parser.add_argument("--clients", type=int, help="256 on a GPU, 16 on a CPU")
-    parser.add_argument("--seconds", type=float, default=7, help="of each timed part, roughly")
+    parser.add_argument("--seconds", type=float, default=20, help="of each timed part, roughly")
     flags = parser.parse_args()
     config = ServeConfig(run=flags.run, type=flags.type)
     service, on_gpu = open_run(config), uses_vllm(config)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 from thinktrim.configs.model import ModelConfig, ScaleConfig, StyleName
 from thinktrim.engines import Engine, start_engine
@@ -13,9 +13,6 @@ from thinktrim.errors import UserError, first_line
 from thinktrim.hub import model_folder
 from thinktrim.prompts import Prompter, detect_style
 from thinktrim.sizing import Footprint, token_bytes, weight_bytes
-
-if TYPE_CHECKING:
-    from thinktrim.workers.crew import Crew
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -91,7 +88,7 @@ class Model:
         ).wearing(adapter)
         self.scale, self.longest = config.to(ScaleConfig), 0
         self.replicas = 1  # the engines on this one's GPU, if it is a worker's
-        self.crew: Crew | None = None
+        self.crew: Any = None  # engines in other processes, which `generate` starts
         self._engine: Engine | None = None
 
     def reserve(self, prompts: Mapping[str, list[int]], needed: int, spare: int = 0) -> None:

@@ -10,10 +10,8 @@ from typing import Any
 import torch
 
 from thinktrim.configs.model import ModelConfig
-from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request, StopRule
-from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare
-from thinktrim.errors import UserError, first_line
+from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
 from thinktrim.prompts import Markers
 from thinktrim.weights import best_device, describe
 
@@ -44,13 +42,8 @@ class VllmEngine:
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "skip_tokenizer_init": True,
         }
-        try:
+        with starting(ValueError):
             self.llm = LLM(str(folder), **defaults | engine_args)
-        except ValueError as error:
-            raise UserError(
-                f"vLLM could not start ({first_line(error)}); free the GPU, change"
-                " --gpu-memory-utilization, or use --engine transformers."
-            ) from error
         self.core = self.llm.llm_engine.engine_core.engine_core
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
         self.burst = 1 if self.scheduler.has_mamba_layers else BURST
@@ -76,22 +69,13 @@ class VllmEngine:
         return rows < FULL_BATCH and unused > rows * HEADROOM
 
     def submit(self, request: Request) -> None:
-        from vllm.sampling_params import SamplingParams
         from vllm.v1.request import Request as InnerRequest
 
         assert len(request.prompt) + request.max_tokens <= self.scheduler.max_model_len
         name = str(next(self.numbers))
         self.running[name] = request
         self.free_tokens -= _own_tokens(request)
-        sampling = SamplingParams(
-            temperature=request.sampling.temperature,
-            top_p=request.sampling.top_p,
-            top_k=max(request.sampling.top_k, 0),
-            seed=request.seed,
-            max_tokens=request.max_tokens,
-            detokenize=False,
-            extra_args={"tap": (cut_terms(request, self.markers), request.states_every or 0)},
-        )
+        sampling = sampling_params(request, self.markers)
         inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
         if request.answering and (parent := request.parent) and parent.cache:
             # Hashing a long trunk again for each of its forks would cost more than their answers.

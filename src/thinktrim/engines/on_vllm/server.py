@@ -1,4 +1,4 @@
-"""vLLM as its own server runs it: an asynchronous engine in another process, with the tap in it."""
+"""vLLM as `vllm serve` runs it: an asynchronous engine in another process, with the tap in it."""
 
 import asyncio
 import os
@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thinktrim.configs.model import ModelConfig, Sampling
-from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request
-from thinktrim.engines.on_vllm.settings import prepare
+from thinktrim.engines.on_vllm.settings import prepare, sampling_params, starting
 from thinktrim.engines.on_vllm.tap import Tap, WorkerExtension
-from thinktrim.errors import UserError, first_line
 from thinktrim.prompts import Markers
 
 if TYPE_CHECKING:
@@ -49,16 +47,11 @@ class VllmBackend:
         from vllm.v1.engine.async_llm import AsyncLLM
 
         set_ulimit()
-        try:
+        with starting(ValueError, RuntimeError):
             self.llm = AsyncLLM.from_engine_args(
                 AsyncEngineArgs(model=str(folder), **arguments | engine_args),
                 usage_context=UsageContext.OPENAI_API_SERVER,
             )
-        except (ValueError, RuntimeError) as error:
-            raise UserError(
-                f"vLLM could not start ({first_line(error)}); free the GPU, change"
-                " --gpu-memory-utilization, or use --engine transformers."
-            ) from error
         self.markers, self.rule, self.numbers = markers, rule, count()
         self.lora = config.adapter and LoRARequest("adapter", 1, str(config.adapter))
 
@@ -89,19 +82,14 @@ class VllmBackend:
 
     def _inner(self, request: Request) -> Any:
         from vllm.inputs import tokens_input
-        from vllm.sampling_params import RequestOutputKind, SamplingParams
+        from vllm.sampling_params import RequestOutputKind
 
-        sampling = SamplingParams(
-            temperature=request.sampling.temperature,
-            top_p=request.sampling.top_p,
-            top_k=max(request.sampling.top_k, 0),
-            seed=request.seed,
-            max_tokens=request.max_tokens,
+        sampling = sampling_params(
+            request,
+            self.markers,
             stop_token_ids=list(self.markers.ends),
-            detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
             skip_clone=True,
-            extra_args={"tap": (cut_terms(request, self.markers), request.states_every or 0)},
         )
         name, prompt = str(next(self.numbers)), tokens_input(request.prompt)
         inputs = self.llm.input_processor

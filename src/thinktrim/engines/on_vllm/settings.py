@@ -1,11 +1,16 @@
-"""How vLLM is started, whether it runs in this process or as a server."""
+"""What vLLM is told at its start and with each request, in this process or as a server."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
 from thinktrim.configs.model import ModelConfig
-from thinktrim.errors import UserError
+from thinktrim.engines.cutter import cut_terms
+from thinktrim.engines.interface import Request
+from thinktrim.errors import UserError, first_line
+from thinktrim.prompts import Markers
 from thinktrim.weights import adapter_rank
 
 TESTED_VERSION = "0.26."
@@ -24,7 +29,7 @@ def prepare(
             f" {TESTED_VERSION}x; install that, or use --engine transformers."
         )
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # it warns of the choices made here
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     arguments = {
         "max_model_len": length,
@@ -47,3 +52,29 @@ def prepare(
         fitting = next((size for size in LORA_RANKS if size >= rank), rank)
         arguments |= {"enable_lora": True, "max_lora_rank": fitting}
     return arguments
+
+
+@contextmanager
+def starting(*errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise UserError(
+            f"vLLM could not start ({first_line(error)}); free the GPU, change"
+            " --gpu-memory-utilization, or use --engine transformers."
+        ) from error
+
+
+def sampling_params(request: Request, markers: Markers, **others: Any) -> Any:
+    from vllm.sampling_params import SamplingParams
+
+    return SamplingParams(
+        temperature=request.sampling.temperature,
+        top_p=request.sampling.top_p,
+        top_k=max(request.sampling.top_k, 0),
+        seed=request.seed,
+        max_tokens=request.max_tokens,
+        detokenize=False,
+        extra_args={"tap": (cut_terms(request, markers), request.states_every or 0)},
+        **others,
+    )
