@@ -185,6 +185,7 @@ def test_an_adapter_applies_until_it_is_replaced(model, tmp_path):
     [
         {"model_type": "llama"},
         {"model_type": "qwen2"},
+        {"model_type": "qwen2", "hidden_size": 512, "num_attention_heads": 8},  # oneDNN takes these
         {"model_type": "mistral", "sliding_window": 16},
         {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1},
     ],
