@@ -46,14 +46,9 @@ def main(config: SolveConfig) -> None:
 
 
 def solve(
-    config: SolveConfig,
-    model: Model,
-    problems: Sequence[Problem],
-    regressor: Regressor | None = None,
+    config: SolveConfig, model: Model, problems: Sequence[Problem], regressor: Regressor
 ) -> pd.DataFrame:
-    """A caller that has already loaded `config.regressor` passes it in."""
     assert config.regressor and config.type and config.out
-    regressor = regressor or load_regressor(config.regressor)
     policy = Policy.of(regressor, config.type, model)
     if config.every and policy.checks and config.every != policy.checks:
         raise UserError(

@@ -69,9 +69,7 @@ def _solve(
     language: Language,
     settings: dict,
 ) -> pd.DataFrame:
-    prompts = {
-        f"The problem {p.text[:40]!r}": ask(model.prompter, language, p.text) for p in problems
-    }
+    prompts = ((p.name, ask(model.prompter, language, p.text)) for p in problems)
     model.context = min(model.context, config.max_model_len)
     model.reserve(prompts, config.budget)
     job = partial(_unforced, model, language, config.to(Sampling), config.budget)

@@ -36,7 +36,7 @@ def main(config: DistillConfig) -> None:
         row: Views.of(model.prompter, language, row.translation, row.english.text, row.solution)
         for row in rows
     }
-    teachers = {f"The teacher of {row.place}": views[row].with_solution for row in rows}
+    teachers = ((f"The teacher of {row.place}", views[row].with_solution) for row in rows)
     model.reserve(teachers, config.max_new_tokens)
     if config.check:
         print(f"{len(rows):,} rows of {config.source} are fit to train on.")

@@ -33,7 +33,7 @@ from thinktrim.regressor.calibration import Calibration
 from thinktrim.regressor.network import Network
 from thinktrim.regressor.policies import LEARNT_PRICES, DynamicPolicy, StaticPolicy
 from thinktrim.regressor.solve import solve
-from thinktrim.regressor.storage import FILE, Regressor
+from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.serve.backends import SteppedBackend, load_backend
 from thinktrim.serve.guard import listen
 from thinktrim.serve.reply import Reply, Text
@@ -173,7 +173,8 @@ def test_greedy_replies_equal_those_of_solve(tiny, tmp_path, style, kind, contro
         out=tmp_path / "solved",
     )
     with Model(config) as model:
-        solved = solve(config, model, PROBLEMS).set_index("problem_id")
+        solved = solve(config, model, PROBLEMS, load_regressor(run / FILE))
+    solved = solved.set_index("problem_id")
     assert endings <= set(solved["ended"]) and solved["thinking_tokens"].nunique() > 1
 
     with serving(run, type=kind) as server:

@@ -167,7 +167,8 @@ def test_mistakes_get_one_line_and_damage_nothing(thinktrim, refusal, tiny):
     thinktrim(*command(tiny(), "--hidden-dir", "hidden"))
     before = {path: path.read_bytes() for path in Path().rglob("*.parquet")}
     Path("odd.csv").write_text("riddle,key\nWhat is 2 + 2?,4\n")
-    Path("long.jsonl").write_text(json.dumps({"problem": "one two " * 900, "answer": "1"}))
+    alike = [{"problem": "one two " * repeats, "answer": "1"} for repeats in (9, 900, 10)]
+    Path("long.jsonl").write_text("\n".join(map(json.dumps, alike)))
     for flags, cause in [
         (["--budgets", 5, 9], "budgets [0, 15, 40], not [5, 9]"),
         (["--seed", 1], "seed 0, not 1"),

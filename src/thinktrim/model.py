@@ -1,7 +1,7 @@
 """A model as every stage sees it: its prompts, its identity, and an engine started on demand."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,9 +91,11 @@ class Model:
         self.crew: Any = None  # engines in other processes, which `generate` starts
         self._engine: Engine | None = None
 
-    def reserve(self, prompts: Mapping[str, list[int]], needed: int, spare: int = 0) -> None:
+    def reserve(
+        self, prompts: Iterable[tuple[str, list[int]]], needed: int, spare: int = 0
+    ) -> None:
         """Refuses a named prompt with no room for `needed` tokens; `spare` more are welcome."""
-        name, prompt = max(prompts.items(), key=lambda item: len(item[1]))
+        name, prompt = max(prompts, key=lambda item: len(item[1]))
         if len(prompt) + needed > self.context:
             raise UserError(
                 f"{name} has a prompt of {len(prompt):,} tokens and needs {needed:,} more, but the"

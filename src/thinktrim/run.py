@@ -24,7 +24,7 @@ from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.regressor.fit import fit
 from thinktrim.regressor.solve import solve
-from thinktrim.regressor.storage import FILE
+from thinktrim.regressor.storage import FILE, load_regressor
 from thinktrim.report import comparison
 from thinktrim.sweep import sweep
 
@@ -55,13 +55,12 @@ def main(config: RunConfig) -> None:
     with Model(config) as model, write_folder(out, "run", {}) as folder:
         sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
         log.info("Fitting the policies.")
-        regressor = fit(config.to(FitConfig, sweep=swept, out=fitted))
-        kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
-        parts = [swept, fitted, *_solve(config, model, tests, kinds, fitted, out)]
+        fit(config.to(FitConfig, sweep=swept, out=fitted))
+        parts = [swept, fitted, *_solve(config, model, tests, fitted / FILE, out)]
         if second:
             parts.append(out / "transfer" / "sweep")
             sweep(config.to(SweepConfig, generated_dir=parts[-1]), model, second)
-            parts += _solve(config, model, second, kinds, fitted, out / "transfer")
+            parts += _solve(config, model, second, fitted / FILE, out / "transfer")
         if config.dpo:
             model.close()  # training needs the memory
             parts += _dpo(config, swept, second, out)
@@ -76,13 +75,15 @@ def _solve(
     config: RunConfig,
     model: Model,
     problems: Sequence[Problem],
-    kinds: list[PolicyName],
-    fitted: Path,
+    path: Path,
     into: Path,
 ) -> list[Path]:
+    regressor = load_regressor(path)
+    kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
     folders = [into / f"{kind}_regressor_results" for kind in kinds]
     for kind, out in zip(kinds, folders, strict=True):
-        solve(config.to(SolveConfig, type=kind, regressor=fitted / FILE, out=out), model, problems)
+        solving = config.to(SolveConfig, type=kind, regressor=path, out=out)
+        solve(solving, model, problems, regressor)
     return folders
 
 

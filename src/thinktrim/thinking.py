@@ -110,7 +110,7 @@ class Thinker:
         return 2 * len(self.model.prompter.markers.closing) + ANSWER_TOKENS + 2
 
     def reserve(self, problems: Sequence[Problem], budget: int) -> None:
-        prompts = {f"The problem {p.text[:40]!r}": self.prompt(p, budget) for p in problems}
+        prompts = ((problem.name, self.prompt(problem, budget)) for problem in problems)
         self.model.reserve(prompts, self.cap(budget) + self.answer_room, spare=REPLY_TOKENS)
 
     def first_state(self, problem: Problem) -> Request:

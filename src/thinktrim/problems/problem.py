@@ -25,6 +25,11 @@ class Problem:
         normalised = " ".join(unicodedata.normalize("NFC", text).split())
         return cls(_digest(normalised), text, answer, split_of(text), difficulty)
 
+    @property
+    def name(self) -> str:
+        """For messages; it need not be unique."""
+        return f"The problem {self.text[:40]!r}"
+
 
 def split_of(text: str) -> str:
     if fingerprint(text, OPENING) in _math500():

@@ -35,9 +35,8 @@ class Crew:
     def __init__(
         self, lines: Sequence[Line], after_closing: Callable[[], None] = lambda: None
     ) -> None:
-        self.lines = {
-            line: ThreadPoolExecutor(1) for line in lines
-        }  # a thread keeps calls in order
+        # A thread for each keeps its calls in order.
+        self.lines = {line: ThreadPoolExecutor(1) for line in lines}
         self.after_closing = after_closing
 
     def solve(

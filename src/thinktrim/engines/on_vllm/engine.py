@@ -131,10 +131,8 @@ class VllmEngine:
         if not going:
             return None
         plan = SchedulerOutput.make_empty()
-        plan.num_scheduled_tokens, plan.total_num_scheduled_tokens = (
-            dict.fromkeys(going, 1),
-            len(going),
-        )
+        plan.num_scheduled_tokens = dict.fromkeys(going, 1)
+        plan.total_num_scheduled_tokens = len(going)
         cached = plan.scheduled_cached_reqs
         cached.req_ids, cached.new_block_ids = list(going), [None] * len(going)
         cached.num_output_tokens = [len(row.ids) + 1 for row in going.values()]
