@@ -17,13 +17,16 @@ from benchmarks import commands
 from tests.test_sweep import fail_after, states, table
 from thinktrim import generation, grade, regrade
 from thinktrim.configs.data import TABLE_SUFFIXES
+from thinktrim.configs.model import ModelConfig
 from thinktrim.fine_tuning_dpo.solutions import from_sweep
 from thinktrim.folders import read_folder
 from thinktrim.grading import Grader
+from thinktrim.model import Model
 from thinktrim.regressor.labels import read_sweep
 from thinktrim.report.arms import arrange
 from thinktrim.rollouts import Shards
 from thinktrim.tables import read_table, write_table
+from thinktrim.workers import tabulation
 
 ROWS = [
     {"id": "007", "Response": r"\boxed{3} no</think>So \boxed{0.5}.", "Final Answer": "1/2"},
@@ -135,13 +138,16 @@ def swept(tiny, tmp_path_factory):
     """Each solution answers with the length of its thinking. Every gold is 77, or 5 once mended."""
     home = tmp_path_factory.mktemp("swept")
 
-    def boxing(rows, _):
-        for row in rows:
-            row["text"] = rf"\boxed{{{row['thinking_tokens']}}}"
+    describe = tabulation._describe
 
+    def boxing(solution, *skipped):
+        text = rf"\boxed{{{solution.thinking_tokens}}}"
+        return describe(solution, *skipped) | {"ids": prompter.encode(text)}
+
+    prompter = Model(ModelConfig(model=str(tiny()))).prompter
     with chdir(home), pytest.MonkeyPatch.context() as patch:
         patch.setattr(generation, "SHARD_TASKS", 4)
-        patch.setattr("thinktrim.workers.tabulation._decode", boxing)
+        patch.setattr(tabulation, "_describe", boxing)
         for name, gold in {"in.jsonl": 77, "mended.jsonl": 5}.items():
             lines([{"problem": f"What is {n} + 1?", "answer": gold} for n in range(12)], name)
         flags = ["--out", "run", "--hidden-dir", "hidden", "--batch-size", 4]

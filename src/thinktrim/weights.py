@@ -20,7 +20,7 @@ def best_device() -> torch.device:
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{torch.get_num_threads()} CPU cores"
+    return f"a CPU, with {(n := torch.get_num_threads())} thread{'s' * (n > 1)}"
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
