@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -199,3 +200,22 @@ def test_a_folder_of_someone_elses_shards_is_not_taken_over(refusal, tiny):
     pd.DataFrame({"x": [1]}).to_parquet("mine/part-0.parquet")
     assert "already holds" in refusal(*command(tiny(), "--out", "mine"))
     assert [path.name for path in Path("mine").iterdir()] == ["part-0.parquet"]
+
+
+def test_finished_work_is_saved_on_time_though_nothing_more_finishes(thinktrim, tiny, monkeypatch):
+    step, add, added, saved = TransformersEngine.step, generation.Recorder.add, [], []
+
+    def stalling(engine):
+        if not added or len(saved) == 40:
+            return step(engine)
+        if len(saved) == 20:  # by now all that had finished has been handed over
+            monkeypatch.setattr(generation, "SHARD_SECONDS", 0)
+        time.sleep(0.02)
+        saved.append(any(HOME.glob("part-*.parquet")))
+        return []
+
+    monkeypatch.setattr(generation, "SHARD_SECONDS", 10**6)
+    monkeypatch.setattr(generation.Recorder, "add", lambda *given: added.append(add(*given)))
+    monkeypatch.setattr(TransformersEngine, "step", stalling)
+    thinktrim(*command(tiny(), "--batch-size", 1))
+    assert not any(saved[:20]) and saved[-1]

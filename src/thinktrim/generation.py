@@ -81,7 +81,7 @@ def generate(
     if crew is None:
         with recorder, Solver(model) as solver:
             recorder.start(solver.engine.name, solver.engine.device_name, engines=1)
-            solver.solve(method, tasks, recorder.add)
+            solver.solve(method, tasks, recorder.add, idle=recorder.save_if_due)
         return
     try:
         with recorder:
@@ -89,6 +89,7 @@ def generate(
                 recorder.start(*engine, engines=len(crew.lines))
                 for batch in batches:
                     recorder.add(batch)
+                recorder.save_if_due()
     except BaseException:
         model.close()  # its workers still hold tasks
         raise
@@ -142,6 +143,9 @@ class Recorder:
         self.pending.append(batch)
         self.bar.update(len(batch.keys))
         self.timeouts += batch.timeouts
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
         tasks = sum(len(batch.keys) for batch in self.pending)
         if tasks >= SHARD_TASKS or time.monotonic() - self.saved_at > SHARD_SECONDS:
             self._save()

@@ -25,10 +25,17 @@ class Solver:
         self.tokens = 0
 
     def solve(
-        self, method: Method, tasks: Iterable[Task], deliver: Callable[[Batch], None]
+        self,
+        method: Method,
+        tasks: Iterable[Task],
+        deliver: Callable[[Batch], None],
+        idle: Callable[[], None] = lambda: None,
     ) -> None:
-        """Takes a task whenever the engine has room. What has finished is delivered regardless."""
-        self.deliver = deliver
+        """Takes a task whenever the engine has room. What has finished is delivered regardless.
+
+        `idle` is called between steps, but never while `deliver` may be.
+        """
+        self.deliver, self.idle = deliver, idle
         self.engine.use_rule(method.rule)
         try:
             for outcome in run_jobs(self.engine, map(method.job, tasks), self._after_step):
@@ -42,6 +49,8 @@ class Solver:
     def _after_step(self, finished: list[Request]) -> None:
         self.tokens += sum(len(request.ids) for request in finished)
         self._hand_over(MOST_UNGRADED)
+        if not self.ungraded:
+            self.idle()
 
     def _hand_over(self, most_ungraded: int) -> None:
         if self.finished:
