@@ -39,13 +39,13 @@ from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.progress import Progress
 from thinktrim.rp_opsd.sampler import VllmSampler, requests_for
 from thinktrim.rp_opsd.views import Views
+from thinktrim.sizing import GIB
 from thinktrim.weights import best_device, describe, load_weights
 
 SHAPE, ROWS, TOKENS = "qwen3-1.7b", 32, 2048
 PROMPTS = (128, 640, 256)  # the tokens of the prompts of p, q+ and q-
 PARTS = ("check", "r", "q+", "q-", "gate", "p, loss, backward and AdamW", "second check")
 STEP = 50  # past the warm-up, so that the gate and the reference are at work
-GIB = 2**30
 ROOM: dict[str, Any] = {"gpu_memory_utilization": 0.2, "kv_cache_memory_bytes": 9 * GIB}
 STARTED = time.perf_counter()
 

@@ -18,6 +18,7 @@ from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.configs.sweep import BudgetConfig
+from thinktrim.folders import MANIFEST
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.rp_opsd.views import ask
@@ -115,4 +116,4 @@ if __name__ == "__main__":
     model = Model(ModelConfig(model=given.model))
     problems = load_problems(DataConfig(data=given.data, limit=given.limit))
     facts = WAYS[given.way](model, problems, given.budgets, given.out)
-    (given.out / "_run.json").write_text(json.dumps({"facts": facts}))
+    (given.out / MANIFEST).write_text(json.dumps({"facts": facts}))

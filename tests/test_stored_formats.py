@@ -37,7 +37,7 @@ def test_the_sweep_opens_whole():
     assert 0 < rollouts["correct"].mean() < 1
     assert list(pd.read_parquet("sweep/_states")) == [*STATES.names, "state"]
     longest = rollouts.query("budget == 16")["thinking_tokens"]
-    assert sum(len(vectors) for _, vectors in shards().states()) == (longest // 4 + 1).sum()
+    assert sum(len(vectors) for vectors in shards().states()) == (longest // 4 + 1).sum()
 
 
 def test_the_sweep_can_be_fitted(thinktrim):

@@ -106,15 +106,14 @@ class Shards:
             )
         return frame.sort_values(["problem_id", "sample", "budget"], ignore_index=True)
 
-    def states(self) -> Iterator[tuple["pd.DataFrame", np.ndarray]]:
-        """Each shard's rows, with its vectors as one matrix."""
+    def states(self) -> Iterator[np.ndarray]:
+        """Each shard's vectors, as one matrix."""
         for name in self.names():
-            table = read_shard(self.twins(name)[0])
-            vectors = table["state"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-            yield table.drop_columns(["state", "text"]).to_pandas(), vectors
+            column = read_shard(self.twins(name)[0], ["state"])["state"]
+            yield column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
 
     def stops(self) -> "pd.DataFrame":
-        """The rows of `states`, numbered in the same order, without reading their vectors."""
+        """What is known of each state, numbered in the order of `states`."""
         columns = [name for name in STATES.names if name != "text"]
         tables = [read_shard(self.twins(name)[0], columns) for name in self.names()]
         return pa.concat_tables(tables).to_pandas()
@@ -123,7 +122,7 @@ class Shards:
         """The vectors of these rows of `stops`. Only one shard is in memory beside them."""
         chosen = np.empty((len(rows), self.folder.facts["model"]["hidden_size"]), np.float16)
         start = 0
-        for _, vectors in self.states():
+        for vectors in self.states():
             here = (start <= rows) & (rows < start + len(vectors))
             chosen[here] = vectors[rows[here] - start]
             start += len(vectors)

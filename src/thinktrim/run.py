@@ -24,7 +24,7 @@ from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
 from thinktrim.regressor.fit import fit
 from thinktrim.regressor.solve import solve
-from thinktrim.regressor.storage import FILE, load_regressor
+from thinktrim.regressor.storage import FILE, Regressor
 from thinktrim.report import comparison
 from thinktrim.sweep import sweep
 
@@ -55,12 +55,12 @@ def main(config: RunConfig) -> None:
     with Model(config) as model, write_folder(out, "run", {}) as folder:
         sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
         log.info("Fitting the policies.")
-        fit(config.to(FitConfig, sweep=swept, out=fitted))
-        parts = [swept, fitted, *_solve(config, model, tests, fitted / FILE, out)]
+        regressor = fit(config.to(FitConfig, sweep=swept, out=fitted))
+        parts = [swept, fitted, *_solve(config, model, tests, regressor, fitted, out)]
         if second:
             parts.append(out / "transfer" / "sweep")
             sweep(config.to(SweepConfig, generated_dir=parts[-1]), model, second)
-            parts += _solve(config, model, second, fitted / FILE, out / "transfer")
+            parts += _solve(config, model, second, regressor, fitted, out / "transfer")
         if config.dpo:
             model.close()  # training needs the memory
             parts += _dpo(config, swept, second, out)
@@ -75,14 +75,14 @@ def _solve(
     config: RunConfig,
     model: Model,
     problems: Sequence[Problem],
-    path: Path,
+    regressor: Regressor,
+    fitted: Path,
     into: Path,
 ) -> list[Path]:
-    regressor = load_regressor(path)
     kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
     folders = [into / f"{kind}_regressor_results" for kind in kinds]
     for kind, out in zip(kinds, folders, strict=True):
-        solving = config.to(SolveConfig, type=kind, regressor=path, out=out)
+        solving = config.to(SolveConfig, type=kind, regressor=fitted / FILE, out=out)
         solve(solving, model, problems, regressor)
     return folders
 

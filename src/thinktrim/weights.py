@@ -55,10 +55,8 @@ def load_weights(
 
 def load_for_generation(config: ModelConfig, folder: Path) -> Any:
     model = load_weights(config, folder, best_device(), "sdpa").eval()
-    if (model.device.type, model.dtype) == (
-        "cpu",
-        torch.float32,
-    ) and torch.backends.mkl.is_available():
+    on_mkl = model.device.type == "cpu" and torch.backends.mkl.is_available()
+    if on_mkl and model.dtype == torch.float32:
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and layer.weight.numel() >= LARGE_LAYER:
                 layer.__class__ = OneDnnLinear

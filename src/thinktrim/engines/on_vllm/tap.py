@@ -47,9 +47,9 @@ class Tap:
         self.cached = iter([new.num_computed_tokens for new in scheduled.scheduled_new_reqs])
         self.add_to_runner(scheduled)
         for new in scheduled.scheduled_new_reqs:
-            position, every = new.sampling_params.extra_args["tap"]
+            terms, every = new.sampling_params.extra_args["tap"]
             if new.req_id not in self.tickets:
-                self.tickets[new.req_id] = self.cutter.admit(position)
+                self.tickets[new.req_id] = self.cutter.admit(terms)
                 self.states[new.req_id] = {}
             slot = self.runner.req_states.req_id_to_index[new.req_id]
             self.slot_tickets[slot], self.slot_every[slot] = self.tickets[new.req_id], every
