@@ -130,6 +130,12 @@ def test_report_adds_runs_on_the_same_problems_and_refuses_others(thinktrim, ref
     assert "did not solve the same held-out problems" in refusal("report", run, "other")
 
 
+def test_without_a_sweep_the_finding_names_what_it_compares_with(thinktrim, run):
+    policies = [run / f"{kind}_regressor_results" for kind in ("static", "dynamic")]
+    assert "tokens than the static policy (" in thinktrim("report", *policies).out
+    assert "the static policy got" in thinktrim("report", policies[0]).out
+
+
 def test_solve_needs_no_answers(thinktrim, run):
     Path("new.jsonl").write_text('{"question": "What is 6 times 7?"}\n')
     said = thinktrim(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
 
 EXAMPLES = 40
+ROW_ORDER = ("base", "method", "baseline", "fixed")
 
 
 def main(config: ReportConfig) -> None:
@@ -51,13 +52,18 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
         "data_sets": sections,
     }
     write_json(out / "summary.json", summary)
+    rows = [sorted(each, key=lambda arm: ROW_ORDER.index(arm.kind)) for each in scores]
+    # An arm keeps its colour and marker from one chart to the next.
+    marked = dict.fromkeys(arm.name for arm in chain(*rows) if arm.kind in ("method", "baseline"))
+    styles = dict(zip(marked, cycle(zip(COLOURS, "sD^*Pv", strict=True)), strict=False))
     extras = [
         {
-            "chart": chart(partial(_draw, each)),
+            "arms": each,
+            "chart": chart(partial(_draw, each, styles)),
             "examples": _examples(trial),
             "levels": _levels(each[0]),
         }
-        for trial, each in zip(trials, scores, strict=True)
+        for trial, each in zip(trials, rows, strict=True)
     ]
     write_page(out / "report.html", "comparison.html", **summary, extras=extras)
     return " ".join([sections[0]["finding"], *summary["notes"]])
@@ -134,16 +140,15 @@ def _examples(trial: Trial) -> list[dict[str, Any]]:
     ]
 
 
-def _draw(scores: list[Score], axes: Axes) -> None:
+def _draw(scores: list[Score], styles: dict[str, tuple[str, str]], axes: Axes) -> None:
     fixed = sorted((s for s in scores if s.kind in ("base", "fixed")), key=lambda s: s.tokens.value)
     tokens = [each.tokens.value for each in fixed]
     label = "Fixed budgets" if len(fixed) > 1 else fixed[0].name
     axes.plot(tokens, [each.accuracy.value for each in fixed], "o-", color=GREY, label=label)
     lows, highs = ([getattr(each.accuracy, end) for each in fixed] for end in ("low", "high"))
     axes.fill_between(tokens, lows, highs, color=GREY, alpha=0.13, linewidth=0)
-    others = [each for each in scores if each not in fixed]
-    others.sort(key=lambda each: each.kind != "method")
-    for each, colour, marker in zip(others, cycle(COLOURS), cycle("sD^*Pv"), strict=False):
+    for each in (each for each in scores if each not in fixed):
+        colour, marker = styles[each.name]
         axes.errorbar(
             each.tokens.value,
             each.accuracy.value,
@@ -154,6 +159,7 @@ def _draw(scores: list[Score], axes: Axes) -> None:
             elinewidth=1,
             color=colour,
             label=each.name,
+            zorder=4 if each.kind == "method" else 3,
         )
     axes.set(xlabel="Mean tokens a problem", ylabel="Accuracy")
     axes.set_xlim(left=0)

@@ -71,16 +71,18 @@ def tokens_to_reach(wanted: float, fixed: np.ndarray) -> float:
 def finding(problems: int, base: Score, chosen: Score | None) -> str:
     """One sentence. A difference inside its interval is called no difference."""
     start = f"On {problems:,} held-out problems,"
+    reference = "the full budget" if base.name.startswith("Full budget") else named(base.name)
     if chosen is None:
+        subject = "the model" if reference == "the full budget" else reference
         spent = f"{base.tokens.value:,.0f} tokens each"
-        return f"{start} the model got {base.accuracy.value:.1%} right, on {spent}."
+        return f"{start} {subject} got {base.accuracy.value:.1%} right, on {spent}."
     change = chosen.accuracy_change
     accuracy_words = "no measurable change in accuracy"
     if change.differs_from_zero:
         direction = "higher" if change.value > 0 else "lower"
         accuracy_words = f"accuracy {abs(change.value) * 100:.1f} points {direction}"
     sentence = (
-        f"{start} {named(chosen.name)} used {_token_words(chosen.saving)} the full budget"
+        f"{start} {named(chosen.name)} used {_token_words(chosen.saving)} {reference}"
         f" ({chosen.tokens.value:,.0f} against {base.tokens.value:,.0f}), with {accuracy_words}"
         f" ({chosen.accuracy.value:.1%} against {base.accuracy.value:.1%})"
     )
