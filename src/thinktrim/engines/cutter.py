@@ -3,6 +3,8 @@
 It works on the device and never reads a tensor back, so it does not stall the engine.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -68,29 +70,37 @@ class Cutter:
     ) -> None:
         """Overwrites the sampled `tokens` of the rows whose thinking is being closed."""
         chosen = np.flatnonzero(tickets != UNCUT)
-        if not chosen.size:
-            return
         tickets, generated = tickets[chosen], generated[chosen]
+        may_be_closing, close = self._may_be_closing(tickets, generated), self.markers.close
+        if not chosen.size or (close is None and not may_be_closing):
+            return
         rows, slots, positions = to_device(np.stack([chosen, tickets, generated]), self.device)
         cut_at, sampled = self.cut_at[slots], tokens[rows]
-        closed = None if self.markers.close is None else sampled == self.markers.close
-
-        # On most steps the host can tell that no row is closing, and spares itself the rest.
-        since_budget = generated - self.budgets[tickets]
-        since_check = generated % self.rule.every if self.rule else since_budget
-        if any(((n >= 0) & (n < len(self.script))).any() for n in (since_budget, since_check)):
-            if self.rule and (due := np.flatnonzero((since_check == 0) & (generated > 0))).size:
-                efforts = self.efforts[tickets[due]]
-                for effort in set(efforts.tolist()) - {np.inf}:
-                    rule = self.rule.at(effort) if effort else self.replayed or self.rule
-                    asked = to_device(due[efforts == effort], self.device)
-                    here, before = positions[asked], cut_at[asked]
-                    stop = rule(states[rows[asked]], here)
-                    cut_at[asked] = torch.where(stop, before.minimum(here), before)
+        if may_be_closing:
+            for rule, due in self._checks(tickets, generated):
+                here, before = positions[due], cut_at[due]
+                cut_at[due] = before.minimum(here).where(rule(states[rows[due]], here), before)
             scripted = self.script[(positions - cut_at).clamp(-1, len(self.script) - 1)]
-            braces = self.braces[brace_logits.argmax(1)[rows]]
-            scripted = torch.where(scripted == BRACE, braces, scripted)
-            tokens[rows] = torch.where(scripted == FREE, sampled, scripted).to(tokens.dtype)
-            if closed is not None:
-                closed &= positions < cut_at
-        self.cut_at[slots] = cut_at if closed is None else cut_at.masked_fill_(closed, LONG_AGO)
+            scripted = self.braces[brace_logits.argmax(1)[rows]].where(scripted == BRACE, scripted)
+            tokens[rows] = sampled.where(scripted == FREE, scripted).to(tokens.dtype)
+        if close is not None:  # a row that ends its own thinking is never cut
+            cut_at.masked_fill_((sampled == close) & (positions < cut_at), LONG_AGO)
+        self.cut_at[slots] = cut_at
+
+    def _may_be_closing(self, tickets: np.ndarray, generated: np.ndarray) -> bool:
+        """On most steps the host can tell that no row is, and spares itself the launches."""
+        since = [generated - self.budgets[tickets]]
+        since += [generated % self.rule.every] if self.rule else []
+        return any(((steps >= 0) & (steps < len(self.script))).any() for steps in since)
+
+    def _checks(
+        self, tickets: np.ndarray, generated: np.ndarray
+    ) -> Iterator[tuple[StopRule | Replayed, torch.Tensor]]:
+        """The rows that are due to be asked, in groups of one effort, each with its rule."""
+        if self.rule is None:
+            return
+        due = np.flatnonzero((generated % self.rule.every == 0) & (generated > 0))
+        efforts = self.efforts[tickets[due]]
+        for effort in set(efforts.tolist()) - {np.inf}:
+            rule = self.rule.at(effort) if effort else self.replayed or self.rule
+            yield rule, to_device(due[efforts == effort], self.device)

@@ -36,9 +36,11 @@ class VllmBackend:
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # CUDA cannot be forked
         arguments = prepare(config, length) | {
             "worker_extension_cls": f"{__name__}.ServingExtension",
+            "scheduler_cls": f"{__package__}.scheduler.GroupingScheduler",
+            "async_scheduling": True,
             "skip_tokenizer_init": True,
         }
-        # Most of a server's steps take in a prompt, and only a compiled model has graphs for those.
+        # Many of a server's steps take in a prompt, and only a compiled model has graphs for those.
         del arguments["compilation_config"]
         from vllm import AsyncEngineArgs
         from vllm.lora.request import LoRARequest
