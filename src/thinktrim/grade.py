@@ -38,7 +38,7 @@ def main(config: GradeConfig) -> None:
 def grade_table(config: GradeConfig, grader: Grader) -> pd.DataFrame:
     """Returns each row's `correct` and `timed_out`."""
     table_suffix(config.out)
-    chosen = [c for c in (config.response_column, config.answer_column) if c and not c.isdigit()]
+    chosen = config.response_column, config.answer_column
     table = read_table(config.source, [*chain(*RESPONSE_COLUMNS), *chosen])
     response, answer = _columns(table, config)
 

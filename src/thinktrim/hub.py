@@ -139,13 +139,14 @@ def _subset(name: str, files: list[str]) -> list[str]:
 def _checked(folder: Path, name: str) -> Path:
     if not (folder / "config.json").is_file():
         raise UserError(f"{name} has no config.json; name a whole model in transformers' format.")
-    if not any(folder.glob("*.safetensors")):
+    weights = " ".join(file.name for file in folder.glob("*.safetensors"))
+    if not weights:
         raise UserError(
             f"{name} has no safetensors weights, and other kinds can run code; "
             "convert it, or name another model."
         )
-    shards = {file.name for file in folder.glob("model-*-of-*.safetensors")}
-    if shards and len(shards) < int(re.findall(r"\d+", "0" + min(shards))[-1]):
+    totals = re.findall(r"\bmodel-\d+-of-(\d+)", weights)  # each shard says how many there are
+    if totals and len(totals) < int(min(totals)):
         raise UserError(f"{name} lacks some of its weight files; download it again.")
     return folder
 

@@ -1,6 +1,5 @@
 """A problem, and the id and split that follow from its text alone."""
 
-import hashlib
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +7,7 @@ from importlib.resources import files
 from typing import Self
 
 from thinktrim.configs.data import SPLIT_PERCENT
+from thinktrim.files import digest
 
 OPENING = 80  # a MATH-500 problem is known by how it opens: other sets reword the last line
 
@@ -23,7 +23,7 @@ class Problem:
     @classmethod
     def from_text(cls, text: str, answer: str | None = None, difficulty: str | None = None) -> Self:
         normalised = " ".join(unicodedata.normalize("NFC", text).split())
-        return cls(_digest(normalised), text, answer, split_of(text), difficulty)
+        return cls(digest(normalised.encode()), text, answer, split_of(text), difficulty)
 
     @property
     def name(self) -> str:
@@ -43,11 +43,7 @@ def split_of(text: str) -> str:
 def fingerprint(text: str, letters: int | None = None) -> str:
     """From letters and digits only, so that a copy typeset another way stays on the same side."""
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return _digest("".join(filter(str.isalnum, folded))[:letters])
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return digest("".join(filter(str.isalnum, folded))[:letters].encode())
 
 
 @cache

@@ -20,7 +20,7 @@ from thinktrim.problems.cells import gold_answer, level_of, named_level, problem
 from thinktrim.problems.problem import Problem
 from thinktrim.tables import columns_named, find_column, name_rows, read_table, some
 
-log = logging.getLogger("thinktrim")
+log = logging.getLogger(__name__)
 
 MOST_FIELDS = 30
 # A decimal comma, an accountant's minus, or a word for "missing": each could also be meant as is.
@@ -59,8 +59,7 @@ def _merge(copies: list[tuple[str, Problem]]) -> Problem:
 
 def _table(path: Path, config: DataConfig) -> pd.DataFrame:
     """The file, with the fields of its objects as columns too, like `reward_model.ground_truth`."""
-    chosen = filter(None, [config.problem_column, config.answer_column])
-    table = read_table(path, [name for name in chosen if not name.isdigit()])
+    table = read_table(path, [config.problem_column, config.answer_column])
     for column in list(table.columns):
         objects = [cell if isinstance(cell, dict) else {} for cell in table[column]]
         for field in islice(next(filter(None, objects), {}), MOST_FIELDS):

@@ -7,9 +7,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    MAX_CELLS,
-)
+from thinktrim.configs.data import MAX_CELLS
 from thinktrim.errors import UserError
 
 

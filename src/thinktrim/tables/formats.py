@@ -7,12 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    ANSWER_COLUMNS,
-    MAX_FILE_BYTES,
-    PROBLEM_COLUMNS,
-    TABLE_SUFFIXES,
-)
+from thinktrim.configs.data import ANSWER_COLUMNS, MAX_FILE_BYTES, PROBLEM_COLUMNS, TABLE_SUFFIXES
 from thinktrim.errors import UserError, first_line
 from thinktrim.files import replacing
 from thinktrim.tables.cells import limit
@@ -25,7 +20,7 @@ from thinktrim.tables.workbook import read_workbook, write_workbook
 USUAL_COLUMNS = (*chain(*PROBLEM_COLUMNS, *ANSWER_COLUMNS), "response", "chosen", "rejected")
 
 
-def read_table(path: Path, expected: Iterable[str] = ()) -> pd.DataFrame:
+def read_table(path: Path, expected: Iterable[str | None] = ()) -> pd.DataFrame:
     """The file's cells as Python values, with None for an empty one.
 
     The index is each row's line or row number in the file, which `name_rows` puts into words.
@@ -35,7 +30,7 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> pd.DataFrame:
     if not path.is_file():
         raise UserError(f"There is no file {path}; check the path.")
     suffix = table_suffix(path)
-    names = {name_key(name) for name in (*USUAL_COLUMNS, *expected)}
+    names = {name_key(name) for name in (*USUAL_COLUMNS, *expected) if name and not name.isdigit()}
     try:
         limit(path.stat().st_size, MAX_FILE_BYTES, "bytes")
         if suffix == ".parquet":

@@ -10,15 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    MAX_CELLS,
-    MAX_ROWS,
-)
+from thinktrim.configs.data import MAX_CELLS, MAX_ROWS
 from thinktrim.errors import UserError
 from thinktrim.tables.cells import frame_of, limit
 from thinktrim.tables.columns import name_key, some
 
-log = logging.getLogger("thinktrim")
+log = logging.getLogger(__name__)
 
 type Grid = dict[int, list[Any]]  # the cells of each row that has any, by the row's number
 

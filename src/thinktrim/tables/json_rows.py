@@ -10,11 +10,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    MAX_NESTING,
-    MAX_ROW_CHARACTERS,
-    MAX_ROWS,
-)
+from thinktrim.configs.data import MAX_NESTING, MAX_ROW_CHARACTERS, MAX_ROWS
 from thinktrim.errors import UserError
 from thinktrim.tables.cells import flat, frame_of, limit, open_text
 from thinktrim.tables.columns import name_key

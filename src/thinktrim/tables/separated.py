@@ -12,14 +12,12 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    MAX_ROW_CHARACTERS,
-)
+from thinktrim.configs.data import MAX_ROW_CHARACTERS
 from thinktrim.errors import UserError
 from thinktrim.tables.cells import flat, limit, open_text
 from thinktrim.tables.grid import HEADER_WITHIN_ROWS, grid_of, known_names, under_header
 
-log = logging.getLogger("thinktrim")
+log = logging.getLogger(__name__)
 
 FORMULA = re.compile(r"(?!-[\d.]+\Z)'*\s*[=+\-@]")
 

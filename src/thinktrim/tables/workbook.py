@@ -12,16 +12,13 @@ from typing import Any
 
 import pandas as pd
 
-from thinktrim.configs.data import (
-    MAX_ROW_CHARACTERS,
-    MAX_WORKBOOK_BYTES,
-)
+from thinktrim.configs.data import MAX_ROW_CHARACTERS, MAX_WORKBOOK_BYTES
 from thinktrim.errors import UserError
 from thinktrim.tables.cells import flat, limit
 from thinktrim.tables.columns import some
 from thinktrim.tables.grid import HEADER_WITHIN_ROWS, grid_of, known_names, under_header
 
-log = logging.getLogger("thinktrim")
+log = logging.getLogger(__name__)
 
 WORKBOOK_CELL_CHARACTERS = 32_767
 
