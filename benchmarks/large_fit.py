@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.peak_memory import measure
+from benchmarks.processes import measure
 from thinktrim.configs.sweep import BUDGETS, SweepConfig
 from thinktrim.folders import MANIFEST, write_folder
 from thinktrim.generation import SHARD_TASKS
@@ -81,8 +81,8 @@ def main() -> None:
         if not (sweep / MANIFEST).exists():
             make_sweep(sweep, arguments.problems)
         figures = {
-            "fit": measure(scratch, "fit", "--sweep", sweep, "--out", "fitted"),
-            "report": measure(scratch, "report", sweep, "fitted"),
+            "fit": measure(scratch, "thinktrim", "fit", "--sweep", sweep, "--out", "fitted"),
+            "report": measure(scratch, "thinktrim", "report", sweep, "fitted"),
         }
     print(json.dumps(figures, indent=2))
 

@@ -11,15 +11,13 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import psutil
-
+from benchmarks.processes import measure
 from benchmarks.random_models import FOR_TIMING, random_model
 from thinktrim.configs.sweep import BUDGETS, OVERRUN_SHARE, OVERRUN_TOKENS
 from thinktrim.engines import has_gpu
@@ -55,6 +53,7 @@ WORKS = {
     ),
 }
 MODULES = ("dynamic", "dpo", "distill")
+FACTS = ("seconds", "labelling_seconds", "tokens", "engines")
 MISTAKES = {
     "help": ["--help"],
     "flag": ["sweep", "--modle", "m"],
@@ -63,22 +62,11 @@ MISTAKES = {
 
 
 @cache  # forced and prompted sweeps have the same stock side
-def measure(*command: object, uneven: bool) -> dict[str, Any]:
+def run(module: str, *arguments: object, uneven: bool) -> dict[str, Any]:
     with TemporaryDirectory() as out:
-        started, peak = time.perf_counter(), 0
-        arguments = [sys.executable, "-m", *map(str, command), "--out", out]
-        process = psutil.Popen(arguments, stdout=sys.stderr)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-                process.wait(0.5)
-        whole = time.perf_counter() - started
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, arguments)
+        whole = measure(".", module, *arguments, "--out", out)
         facts = json.loads(Path(out, MANIFEST).read_text())["facts"]
-    kept = {name: facts[name] for name in ("seconds", "grading_seconds", "tokens") if name in facts}
-    return {"whole_seconds": whole, "peak_host_gib": peak / 2**30} | kept
+    return whole | {name: facts[name] for name in FACTS if name in facts}
 
 
 def compare(work: Work, scale: float, given: argparse.Namespace) -> dict[str, Any]:
@@ -87,11 +75,11 @@ def compare(work: Work, scale: float, given: argparse.Namespace) -> dict[str, An
         model = str(folder := random_model(given.models, model))
         FOR_TIMING[work.model]["ending"].use(folder, work.uneven)
     inputs = "--model", model, "--data", given.data, "--limit", count
-    ours = measure("thinktrim", *work.ours, *inputs, *given.flags, uneven=work.uneven)
+    ours = run("thinktrim", *work.ours, *inputs, *given.flags, uneven=work.uneven)
     result = {"problems": count, "thinktrim": ours}
     if scale <= given.stock_up_to:
         print(json.dumps(result), file=sys.stderr)
-        stock = measure("benchmarks.stock", *work.stock, *inputs, uneven=work.uneven)
+        stock = run("benchmarks.stock", *work.stock, *inputs, uneven=work.uneven)
         ratios = {name: stock[name] / ours[name] for name in ("seconds", "whole_seconds")}
         result |= {"stock": stock, "ratios": ratios}
     return result

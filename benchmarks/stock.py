@@ -1,6 +1,6 @@
 """The stock ways to do thinktrim's work, each as quick as its library's documentation makes it.
 
-`benchmarks.speed` runs each as a process. Their sweeps are spared forced answers and grading.
+`benchmarks.speed` runs each as a process.
 """
 
 import argparse
@@ -12,15 +12,17 @@ from typing import Any
 
 import pandas as pd
 import torch
+from math_verify import parse, verify
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig, Sampling
-from thinktrim.configs.sweep import BudgetConfig
+from thinktrim.configs.sweep import ANSWER_TOKENS, BudgetConfig
 from thinktrim.folders import MANIFEST
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
+from thinktrim.prompts import CLOSE, FINAL_ANSWER
 from thinktrim.rp_opsd.views import ask
 from thinktrim.weights import best_device, load_weights
 
@@ -45,19 +47,36 @@ def complete(llm: Any, prompts: list[list[int]], settings: list[dict[str, Any]])
 
 
 def sweep_on_vllm(model: Model, problems: list[Problem], budgets: list[int], out: Path) -> dict:
-    """A request a budget, then a second pass for the states along each problem's longest."""
+    """A request a budget, an answer to each, and a pass for states along each problem's longest."""
     llm = start_vllm(model.folder)
     decoder = load_weights(model.config, model.folder, best_device(), "sdpa").get_decoder()
-    started = time.perf_counter()
-    prompts = [model.prompter.problem(problem.text) for problem in problems]
-    settings = [SAMPLING | {"max_tokens": budget} for budget in budgets]
-    traces = complete(llm, [p for p in prompts for _ in budgets], settings * len(prompts))
-    longest = [list(trace.token_ids) for trace in traces[len(budgets) - 1 :: len(budgets)]]
-    states = second_pass(decoder, prompts, longest)
-    pd.DataFrame({"text": [trace.text for trace in traces]}).to_parquet(out / "solutions.parquet")
+    started, each = time.perf_counter(), len(budgets)
+    prompts = [model.prompter.problem(problem.text) for problem in problems for _ in budgets]
+    traces = complete(llm, prompts, [SAMPLING | {"max_tokens": b} for b in budgets] * len(problems))
+    thoughts = [list(trace.token_ids) for trace in traces]
+    states = second_pass(decoder, prompts[::each], thoughts[each - 1 :: each])
+    generated = time.perf_counter()
+    answers = forced_answers(llm, model, [p + t for p, t in zip(prompts, thoughts, strict=True)])
+    correct = verdicts(answers, problems, each)
+    labelling = time.perf_counter() - generated
+    rows = {"text": [trace.text for trace in traces], "answer": answers, "correct": correct}
+    pd.DataFrame(rows).to_parquet(out / "solutions.parquet")
     torch.save(states, out / "states.pt")
-    tokens = sum(len(trace.token_ids) for trace in traces)
-    return {"seconds": time.perf_counter() - started, "tokens": tokens}
+    seconds, tokens = time.perf_counter() - started, sum(map(len, thoughts))
+    return {"seconds": seconds, "labelling_seconds": labelling, "tokens": tokens}
+
+
+def forced_answers(llm: Any, model: Model, sequences: list[list[int]]) -> list[str]:
+    """The newest go first, while the prefix cache still holds them."""
+    lead = model.prompter.encode(f"\n{CLOSE}{FINAL_ANSWER}")
+    settings = [SAMPLING | {"max_tokens": ANSWER_TOKENS, "stop": "}"}] * len(sequences)
+    answers = complete(llm, [ids + lead for ids in reversed(sequences)], settings)
+    return [f"\\boxed{{{answer.text}}}" for answer in reversed(answers)]
+
+
+def verdicts(texts: list[str], problems: list[Problem], each: int) -> list[bool]:
+    golds = [gold for problem in problems for gold in [parse(f"${problem.answer}$")] * each]
+    return [verify(gold, parse(text)) for gold, text in zip(golds, texts, strict=True)]
 
 
 @torch.inference_mode()
@@ -85,8 +104,6 @@ def sweep_on_cpu(model: Model, problems: list[Problem], budgets: list[int], _: P
 
 def afrimgsm(model: Model, problems: list[Problem], _: list[int], out: Path) -> dict:
     """Twelve samples a request, then math-verify."""
-    from math_verify import parse, verify
-
     config, llm = EvaluateConfig(benchmark="afrimgsm"), start_vllm(model.folder)
     started = time.perf_counter()
     prompts = [ask(model.prompter, LANGUAGES["swa"], problem.text) for problem in problems]
@@ -94,12 +111,11 @@ def afrimgsm(model: Model, problems: list[Problem], _: list[int], out: Path) -> 
     settings |= {"n": config.samples, "max_tokens": config.budget}
     traces = complete(llm, prompts, [settings] * len(prompts))
     generated = time.perf_counter()
-    golds = [gold for p in problems for gold in [parse(f"${p.answer}$")] * config.samples]
-    rows = pd.DataFrame({"text": [trace.text for trace in traces]})
-    rows["correct"] = [verify(g, parse(text)) for g, text in zip(golds, rows["text"], strict=True)]
+    texts = [trace.text for trace in traces]
+    rows = pd.DataFrame({"text": texts, "correct": verdicts(texts, problems, config.samples)})
     rows.to_parquet(out / "solutions.parquet")
     now, tokens = time.perf_counter(), sum(len(trace.token_ids) for trace in traces)
-    return {"seconds": now - started, "grading_seconds": now - generated, "tokens": tokens}
+    return {"seconds": now - started, "labelling_seconds": now - generated, "tokens": tokens}
 
 
 WAYS = {way.__name__: way for way in (sweep_on_vllm, sweep_on_cpu, afrimgsm)}
