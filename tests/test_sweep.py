@@ -219,3 +219,16 @@ def test_finished_work_is_saved_on_time_though_nothing_more_finishes(thinktrim, 
     monkeypatch.setattr(TransformersEngine, "step", stalling)
     thinktrim(*command(tiny(), "--batch-size", 1))
     assert not any(saved[:20]) and saved[-1]
+
+
+def test_no_time_left_is_foretold_from_the_first_solutions(thinktrim, tiny, monkeypatch):
+    shown, update = {}, generation.tqdm.update
+
+    def watched(bar, count):
+        update(bar, count)
+        shown[bar.n] = str(bar)
+
+    monkeypatch.setattr(generation.tqdm, "update", watched)
+    thinktrim(*command(tiny(), "--batch-size", 1, "--limit", 8))
+    assert min(shown) < 4
+    assert {done: "<" in line for done, line in shown.items()} == {n: n >= 4 for n in shown}

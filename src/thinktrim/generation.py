@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 SHARD_SECONDS = 15  # the most finished work that a kill can cost
 SHARD_TASKS = 512
+# An engine starts about this many solutions together, and the quickest of them foretell nothing.
+FIRST_WAVE = {"vllm": 512, "transformers": 32}
 
 
 def run_settings(
@@ -128,11 +130,14 @@ class Recorder:
         if self.bar is not None:
             return
         self.folder.record(engine=engine, device=device, engines=engines)
-        self.saved_at = time.monotonic()
+        self.saved_at, tasks = time.monotonic(), self.folder.facts["tasks"]
+        first_wave = min(FIRST_WAVE[engine] * engines, (tasks - self.finished) // 2)
+        self.foretells_at = self.finished + first_wave
         self.bar = tqdm(
             desc=self.folder.settings.get("type", self.folder.stage),
             initial=self.finished,
-            total=self.folder.facts["tasks"],
+            total=tasks,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]",
             unit=" solutions",
             smoothing=0,  # solutions come in bursts, so only the overall rate tells the time left
             mininterval=1,
@@ -141,6 +146,8 @@ class Recorder:
     def add(self, batch: Batch) -> None:
         assert self.bar is not None
         self.pending.append(batch)
+        if self.bar.n + len(batch.keys) >= self.foretells_at:
+            self.bar.bar_format = None  # tqdm's own, which has the time left
         self.bar.update(len(batch.keys))
         self.timeouts += batch.timeouts
         self.save_if_due()
