@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
 from importlib import import_module
+from pathlib import Path
 from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
@@ -15,7 +16,7 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 from thinktrim.configs.data import DEMO_DATA
 from thinktrim.configs.options import Config, flag
 from thinktrim.errors import UserError, first_line
-from thinktrim.hub import dataset_files, is_hub_name, model_folder
+from thinktrim.hub import dataset_files, is_hub_name, model_folder, typed_path
 
 # command: (its settings in thinktrim.configs, the module whose `main` takes them)
 COMMANDS = {
@@ -84,7 +85,7 @@ def _add_flag(parser: argparse.ArgumentParser, setting: Field[Any]) -> None:
     elif get_origin(kind) is Literal:
         how["choices"] = get_args(kind)
     else:
-        how["type"] = kind
+        how["type"] = typed_path if kind is Path else kind
 
     default, text = setting.default, setting.metadata["help"]
     if default not in (MISSING, None, ()) and default is not False:
@@ -123,18 +124,19 @@ def _check_paths(config: Config) -> None:
     """Refuses a mistyped path before the stage's libraries take their seconds to load."""
     for setting in fields(config):
         value = getattr(config, setting.name)
-        for name in value if isinstance(value, tuple) else [value] * (value is not None):
-            if (
-                setting.name in ("data", "transfer")
-                and name != DEMO_DATA
-                and not is_hub_name(str(name))
-            ):
-                dataset_files(str(name))
-            elif setting.name == "model" and not is_hub_name(name):
-                model_folder(name)
-            elif setting.metadata["existing"] and not name.exists():
-                use = "" if setting.metadata["positional"] else f" for {flag(setting.name)}"
-                raise UserError(f"There is no file or folder {name}{use}; check the path.")
+        if value is not None:
+            for each in value if isinstance(value, tuple) else [value]:
+                _check_path(setting, each)
+
+
+def _check_path(setting: Field[Any], path: Any) -> None:
+    if setting.name in ("data", "transfer") and path != DEMO_DATA and not is_hub_name(path):
+        dataset_files(path)
+    elif setting.name == "model" and not is_hub_name(path):
+        model_folder(path)
+    elif setting.metadata["existing"] and not path.exists():
+        use = "" if setting.metadata["positional"] else f" for {flag(setting.name)}"
+        raise UserError(f"There is no file or folder {path}{use}; check the path.")
 
 
 def _remedy(error: Exception) -> str | None:

@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,9 +31,14 @@ ORIGIN_FILE = ".origin"  # in a downloaded model's folder: its hub name
 UNFINISHED = ", unfinished"  # follows that name until every file is there
 
 
+def typed_path(name: str) -> Path:
+    """With `~` expanded, as a shell does not after `--out=`. `Path.expanduser` fails on `~typo`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def model_folder(name: str) -> Path:
     """A folder with the model's config, tokenizer and weights. Nothing that can run is fetched."""
-    if name and (folder := Path(name).expanduser()).is_dir():
+    if name and (folder := typed_path(name)).is_dir():
         if (origin(folder) or "").endswith(UNFINISHED):
             raise UserError(f"{name} is unfinished; run `thinktrim download models` again.")
         return _checked(folder, name)
@@ -67,7 +73,7 @@ def origin(folder: Path) -> str | None:
 
 def dataset_files(name: str) -> list[Path]:
     """The tables that a file, a folder, `owner/name` or `owner/name:subset` stands for."""
-    path = Path(name).expanduser()
+    path = typed_path(name)
     if path.is_dir():
         if tables := sorted(file for file in path.iterdir() if file.is_file() and _is_table(file)):
             return tables

@@ -16,7 +16,10 @@ def _note() -> Path:
 
 
 def _read() -> dict[str, str]:
-    return json.loads(_note().read_text()) if _note().exists() else {}
+    try:
+        return dict(json.loads(_note().read_text())) if _note().exists() else {}
+    except (ValueError, TypeError):
+        raise UserError(f"{_note()} is damaged; delete it, and run the command again.") from None
 
 
 def remember(kind: str, path: Path) -> None:
