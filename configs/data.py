@@ -33,6 +33,7 @@ ANSWER_COLUMNS = (
 )
 LEVEL_COLUMNS = ("level", "difficulty")
 NAMED_LEVELS = ("low", "medium", "high", "top")
+TOTAL_LABELS = ("Total", "TOTAL")  # a spreadsheet's sum, under the last row
 
 
 @dataclass(frozen=True, kw_only=True)

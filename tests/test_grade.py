@@ -96,6 +96,17 @@ def test_time_outs_are_counted_and_named(thinktrim, monkeypatch):
     assert "line 2: timed out" in printed.err
 
 
+def test_a_total_row_is_named(thinktrim):
+    Path("in.csv").write_text("response,answer\n4,4\n5,5\nTotal,9\n")
+    assert "line 4: counted as a response" in thinktrim("grade", "in.csv", "--out", "out.csv").err
+
+
+def test_a_tilde_is_the_home_folder_where_the_shell_leaves_it(thinktrim, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    thinktrim("grade", lines(ROWS[:1]), "--out=~/out.jsonl")
+    assert verdicts("home/out.jsonl") == [True]
+
+
 def test_a_spreadsheet_gets_text_as_text_and_a_date_as_a_date(thinktrim):
     day, texts = datetime.datetime(2026, 3, 4), ["=1+1", "+A1", "-x", "@SUM(A1)"]
     pd.DataFrame({"response": texts, "answer": texts, "day": day}).to_parquet("in.parquet")

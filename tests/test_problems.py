@@ -135,9 +135,9 @@ def test_without_a_header_the_longer_of_two_columns_is_the_problem(load, caplog)
 
 
 def test_levels_come_from_a_column_an_id_or_the_file_name(load):
-    levels = ["Level 3", 3, 3.0, "Level ?", None]
+    levels = ["Level 3", 3, 3.0, "Level ?", "NaN", None]
     rows = [{"problem": f"{n}?", "answer": n, "level": level} for n, level in enumerate(levels)]
-    assert [problem.difficulty for problem in load(rows)] == ["3", "3", "3", None, None]
+    assert [problem.difficulty for problem in load(rows)] == ["3", "3", "3", None, None, None]
     assert load([{"id": "top-sw-1", "problem": "A?", "answer": 1}])[0].difficulty == "top"
     assert load("problem,answer\nA?,1", "low.csv")[0].difficulty == "low"
 
@@ -151,7 +151,7 @@ def test_a_folder_is_its_tables_in_order(tmp_path):
     assert pairs(problems) == [("First?", "1"), ("Second?", "2")]
 
 
-@pytest.mark.parametrize("name", ["sums.csv", "my/sums.CSV", "data/sums", "a/b/c", "sums"])
+@pytest.mark.parametrize("name", ["a.csv", "my/sums.CSV", "data/sums", "a/b/c", "sums", "~$a.xlsx"])
 def test_a_mistyped_path_is_refused_before_any_heavy_import(tmp_path, name):
     script = (
         "import sys; sys.modules.update(pandas=None, huggingface_hub=None)\n"
@@ -172,6 +172,13 @@ def test_problems_are_printed_as_json_lines(tmp_path, capsys):
         "split": "validation",
         "difficulty": None,
     }
+
+
+def test_problems_are_printed_in_utf8_whatever_the_locale(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("problem\nHalve π.\n", encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "thinktrim", "problems", tmp_path / "a.csv"]
+    assert json.loads(subprocess.check_output(command))["problem"] == "Halve π."
 
 
 def test_ids_ignore_spacing_and_splits_also_ignore_typesetting():

@@ -178,6 +178,16 @@ def test_a_column_of_mixed_types_can_be_written(tmp_path):
         assert read_table(tmp_path / name)["answer"].tolist() == expected
 
 
+def test_an_empty_object_is_written_to_parquet_as_text(tmp_path):
+    write_table(pd.DataFrame({"extra": [{"tags": {}}, None]}), tmp_path / "a.parquet")
+    assert read_table(tmp_path / "a.parquet")["extra"].tolist() == ['{"tags": {}}', None]
+
+
+def test_an_empty_column_is_dropped_only_if_it_has_no_name(tmp_path):
+    table = read_table(saved(tmp_path, "a.csv", "problem,,2024,answer\nSum?,,,3\n"))
+    assert list(table) == ["problem", "2024", "answer"]
+
+
 awkward = st.sampled_from([*",;|\t\n\r\"'=-+@\\ ", "007", "NA", "_x000D_", "answer"])
 cells = st.lists(awkward | st.text(max_size=3), min_size=1).map("".join).filter(str.strip)
 

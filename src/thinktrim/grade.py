@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from thinktrim.configs.data import ANSWER_COLUMNS
+from thinktrim.configs.data import ANSWER_COLUMNS, TOTAL_LABELS
 from thinktrim.configs.grade import RESPONSE_COLUMNS, GradeConfig
 from thinktrim.errors import UserError
 from thinktrim.grading import Grader
@@ -57,6 +57,7 @@ def grade_table(config: GradeConfig, grader: Grader) -> pd.DataFrame:
         (verdicts["correct"].isna(), "not graded, with no usable answer"),
         (verdicts["correct"].notna() & (texts == ""), "wrong, with no response"),
         (verdicts["timed_out"], "timed out"),
+        (texts.isin(TOTAL_LABELS), "counted as a response; if it is a sum of the rest, delete it"),
     ]:
         if faulty.any():
             log.warning("%s: %s.", name_rows(table, *table[faulty].index), fate)

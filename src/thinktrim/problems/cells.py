@@ -49,7 +49,7 @@ def gold_answer(cell: Any, *, worked: bool = False) -> str | None:
 
 def level_of(cell: Any) -> str | None:
     level = (_text(cell) or "").lower().removeprefix("level").removesuffix(".0").strip()
-    return None if level in ("", "?") else level
+    return None if level in ("", "?", "nan") else level
 
 
 def named_level(name: str) -> str | None:

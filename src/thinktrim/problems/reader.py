@@ -13,6 +13,7 @@ from thinktrim.configs.data import (
     LEVEL_COLUMNS,
     PROBLEM_COLUMNS,
     SOLUTION_COLUMNS,
+    TOTAL_LABELS,
     DataConfig,
 )
 from thinktrim.errors import UserError
@@ -100,7 +101,7 @@ def _columns(table: pd.DataFrame, config: DataConfig, need_answers: bool) -> tup
 
 
 def read_texts(table: pd.DataFrame, column: str) -> list[str | None]:
-    not_problems = (column, "Total", "TOTAL")  # the header again, or a spreadsheet's sum
+    not_problems = (column, *TOTAL_LABELS)  # joined files repeat their header
     return [None if cell in not_problems else problem_text(cell) for cell in table[column]]
 
 

@@ -1,6 +1,7 @@
 """`thinktrim problems`: prints problems as they were understood."""
 
 import json
+import sys
 
 from thinktrim.configs.data import ProblemsConfig
 from thinktrim.problems.load import load_problems
@@ -15,4 +16,5 @@ def main(config: ProblemsConfig) -> None:
             "split": problem.split,
             "difficulty": problem.difficulty,
         }
-        print(json.dumps(row, ensure_ascii=False))
+        line = json.dumps(row, ensure_ascii=False) + "\n"
+        sys.stdout.buffer.write(line.encode())  # JSON is UTF-8, whatever the locale

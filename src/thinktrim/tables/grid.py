@@ -64,7 +64,8 @@ def under_header(path: Path, grid: Grid, names: set[str], unit: str) -> pd.DataF
     table = frame_of(
         {n: blank | dict(zip(columns, row, strict=False)) for n, row in rows.items()}, unit
     )
-    return table.drop(columns=[c for c in table if c.isdigit() and table[c].isna().all()])
+    unnamed = [column for column, name in zip(columns, header, strict=True) if name is None]
+    return table.drop(columns=[c for c in table if c in unnamed and table[c].isna().all()])
 
 
 def _header_row(grid: Grid, names: set[str]) -> int:

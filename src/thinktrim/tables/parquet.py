@@ -71,7 +71,9 @@ def _text_lengths(cells: pa.Array) -> Iterator[pa.Array]:
 
 
 def _arrow_column(cells: pd.Series) -> pa.Array:
-    try:
-        return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # a column has one type, so mixed values become text
-        return pa.array(None if or_none(cell) is None else str(flat(cell)) for cell in cells)
+    """Parquet holds neither mixed types nor an empty object, so such a column becomes text."""
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(cells, from_pandas=True)
+        if "struct<>" not in str(column.type):
+            return column
+    return pa.array(None if or_none(cell) is None else str(flat(cell)) for cell in cells)
