@@ -161,6 +161,15 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
         assert tokens == pytest.approx(facts["test"][name], rel=0.1)
     assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
 
+    thinktrim("fit", "--recipe", "original", "--out", "fit")
+    thinktrim("solve", "--out", "solved")
+    said = thinktrim("report", sweep.path, "fit", "solved", out).out
+    assert "different points of accuracy: 2 for the static policy, 5 for DPO." in said
+    assert "1 to 4 samples each" in Path("outputs/report/report.html").read_text()
+    shutil.rmtree(out / "epochs" / str(facts["chosen"]) / "test")  # as after --no-test
+    assert "DPO is left out" in thinktrim("report", sweep.path, out).out
+    assert "DPO used" in thinktrim("report", sweep.path, out, "tokens").out
+
 
 def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
     for name, problems in {"main": PROBLEMS[:80], "second": PROBLEMS[80:]}.items():

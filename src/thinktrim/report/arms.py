@@ -34,7 +34,7 @@ class Arm:
 
 @dataclass
 class Trial:
-    """Arms on the very same problems. The first is the model with its full budget."""
+    """Arms on the very same problems. The first is the one that the rest are set against."""
 
     reference: RunFolder
     problems: dict[str, Problem]

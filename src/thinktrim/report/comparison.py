@@ -1,7 +1,7 @@
 """Writes `summary.json` and `report.html` for runs set side by side."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from functools import partial
 from itertools import chain, cycle
 from pathlib import Path
@@ -48,7 +48,7 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
         "recommended": chosen and chosen.name,
         "advice": _advice(scores[0], chosen),
         "demonstration": any(folder.facts.get("demonstration") for folder in folders),
-        "notes": list(dict.fromkeys(_notes(folders))),
+        "notes": list(dict.fromkeys(_notes(folders, trials[0]))),
         "data_sets": sections,
     }
     write_json(out / "summary.json", summary)
@@ -62,6 +62,7 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
             "chart": chart(partial(_draw, each, styles)),
             "examples": _examples(trial),
             "levels": _levels(each[0]),
+            "samples": sorted({len(arm.rollouts) // len(trial.problems) for arm in trial.arms}),
         }
         for trial, each in zip(trials, rows, strict=True)
     ]
@@ -105,13 +106,22 @@ def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str,
     }
 
 
-def _notes(folders: list[RunFolder]) -> Iterator[str]:
+def _notes(folders: list[RunFolder], trial: Trial) -> Iterator[str]:
     for folder in folders:
         facts = folder.facts
         if folder.stage == "fit" and (note := facts["calibration"][facts["recommended"]]["note"]):
             yield note
         if folder.stage == "dpo" and not facts.get("chosen"):
             yield from (f"DPO: {line}" for line in facts.get("verdict", ["it is unfinished."]))
+        elif folder.stage == "dpo" and not any(arm.name.startswith("DPO") for arm in trial.arms):
+            yield (
+                f"DPO is left out: score {folder.path} with `thinktrim evaluate --adapter`, and add"
+                " the folder that it writes."
+            )
+    losses = {a.name: a.allowed_loss for a in trial.arms if a.recommended and a.allowed_loss}
+    if len(set(losses.values())) > 1:
+        each = (f"{loss * 100:g} for {named(name)}" for name, loss in losses.items())
+        yield f"The methods were allowed to lose different points of accuracy: {', '.join(each)}."
 
 
 def _levels(base: Score) -> list[str]:
@@ -142,13 +152,14 @@ def _examples(trial: Trial) -> list[dict[str, Any]]:
 
 def _draw(scores: list[Score], styles: dict[str, tuple[str, str]], axes: Axes) -> None:
     fixed = sorted((s for s in scores if s.kind in ("base", "fixed")), key=lambda s: s.tokens.value)
-    tokens = [each.tokens.value for each in fixed]
-    label = "Fixed budgets" if len(fixed) > 1 else fixed[0].name
-    axes.plot(tokens, [each.accuracy.value for each in fixed], "o-", color=GREY, label=label)
-    lows, highs = ([getattr(each.accuracy, end) for each in fixed] for end in ("low", "high"))
-    axes.fill_between(tokens, lows, highs, color=GREY, alpha=0.13, linewidth=0)
-    for each in (each for each in scores if each not in fixed):
-        colour, marker = styles[each.name]
+    if len(fixed) > 1:
+        tokens = [each.tokens.value for each in fixed]
+        right, lows, highs = zip(*(astuple(each.accuracy) for each in fixed), strict=True)
+        axes.plot(tokens, right, "o-", color=GREY, label="Fixed budgets")
+        axes.fill_between(tokens, lows, highs, color=GREY, alpha=0.13, linewidth=0)
+        scores = [each for each in scores if each not in fixed]
+    for each in scores:
+        colour, marker = styles.get(each.name, (GREY, "o"))
         axes.errorbar(
             each.tokens.value,
             each.accuracy.value,
