@@ -4,7 +4,6 @@ import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -61,8 +60,8 @@ def from_table(config: DpoConfig) -> Attempts:
         table[written],
         _golds(table.drop(columns=written), config.answer_column, needed=None in verdicts),
         verdicts,
-        _optional(table, "ended"),
-        _optional(table, "split"),
+        _words(table, "ended"),
+        _words(table, "split"),
         strict=True,
     ):
         if not (question := ASKING.sub("", cell or "").strip()):
@@ -94,19 +93,20 @@ def _by_problem(problems: dict[str, Problem], rows: list[Row]) -> Attempts:
     return attempts
 
 
-def _optional(table: pd.DataFrame, *names: str) -> list[Any]:
-    return next((list(table[name]) for name in columns_named(table, *names)), [None] * len(table))
+def _words(table: pd.DataFrame, *names: str) -> list[str | None]:
+    """An optional column's cells, in lower case."""
+    cells = next((table[name] for name in columns_named(table, *names)), [None] * len(table))
+    return [None if cell is None else str(cell).strip().lower() for cell in cells]
 
 
 def _verdicts(table: pd.DataFrame) -> list[bool | None]:
     verdicts = []
-    for number, cell in zip(table.index, _optional(table, "correct", "is_correct"), strict=True):
-        word = str(cell).strip().lower().removesuffix(".0")
-        if cell is not None and word not in VERDICTS:
+    for number, word in zip(table.index, _words(table, "correct", "is_correct"), strict=True):
+        verdicts.append(VERDICTS.get(str(word).removesuffix(".0")))
+        if word is not None and verdicts[-1] is None:
             raise UserError(
                 f"{name_rows(table, number)}: `correct` is {word[:40]!r}; write true or false."
             )
-        verdicts.append(VERDICTS.get(word))
     return verdicts
 
 

@@ -193,7 +193,7 @@ def test_a_table_can_hold_out_more_problems_but_not_fewer(tmp_path):
         for split in ("train", "test")
     )
     rows = {"problem": [train, test], "solution": "\\boxed{7}", "correct": 1}
-    problems = read(tmp_path / "train.parquet", rows | {"split": ["test", "train"]})
+    problems = read(tmp_path / "train.parquet", rows | {"split": ["Test", "Train"]})
     assert {(problem.split, problem.answer) for problem in problems} == {("test", "7")}
 
 
