@@ -6,6 +6,7 @@ from math import inf
 from pathlib import Path
 
 from thinktrim.configs.data import DataConfig
+from thinktrim.configs.fit import MAX_ACCURACY_LOSS
 from thinktrim.configs.model import DrawConfig, ModelConfig, Sampling
 from thinktrim.configs.options import Config, UserError, option
 
@@ -57,7 +58,9 @@ class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
     accumulation: int = option(1, "split each update in parts, to save memory", within=(1, inf))
     save_every: int = option(50, "updates between saves, besides each epoch's", within=(1, inf))
 
-    max_accuracy_loss: float = option(0.02, "the accuracy that may be given up", within=(0, 1))
+    max_accuracy_loss: float = option(
+        MAX_ACCURACY_LOSS, "the accuracy that may be given up", within=(0, 1)
+    )
     patience: int = option(3, "stop after this many epochs that do not help", within=(1, inf))
     validation_problems: int = option(
         500, "the most problems to judge an epoch on", within=(1, inf)

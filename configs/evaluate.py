@@ -25,7 +25,7 @@ FOR_A_FILE = {"temperature": Sampling.temperature, "samples": 1, "budget": max(B
 FOR_BENCHMARKS = {"language": "swa", "temperature": 1.0, "budget": 2048}
 DEFAULTS: dict[str | None, dict[str, Any]] = {
     None: FOR_A_FILE | {"out": OUTPUTS / "evaluation"},
-    "afrimgsm": FOR_BENCHMARKS | {"samples": 12},
+    "afrimgsm": FOR_BENCHMARKS | {"samples": PASS_AT},
     "polymath": FOR_BENCHMARKS | {"samples": 1},
 }
 

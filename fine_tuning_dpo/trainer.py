@@ -98,6 +98,7 @@ class PackedTrainer(PairTrainer):
     ) -> None:
         renamed = hasattr(DPOConfig, "activation_checkpointing")  # varies by version
         recompute = "activation_checkpointing" if renamed else "gradient_checkpointing"
+        fit = _activations_fit(network, pairs, config.pairs_per_step // config.parts)
         args = arguments(
             config,
             folder,
@@ -105,11 +106,7 @@ class PackedTrainer(PairTrainer):
             pad_to_multiple_of=None,
             ddp_find_unused_parameters=False,
             save_total_limit=2,
-            **{
-                recompute: not _activations_fit(
-                    network, pairs, config.pairs_per_step // config.parts
-                )
-            },
+            **{recompute: not fit},
         )
         self.packs, self.likelihood_weight = enable_packing(network), config.likelihood_weight
         super().__init__(network, tokenizer, pairs, config, args)

@@ -57,16 +57,15 @@ def fit(config: FitConfig) -> Regressor:
         started = time.monotonic()
         static = fit_static(curves, config)
         fitted: dict[PolicyName, Fitted[Any]] = {"static": static}
-        if (
-            sweep
-            and traces
-            and (dynamic := fit_dynamic(curves, traces, sweep.settings["every"], config))
-        ):
+        dynamic = None
+        if sweep and traces:
+            dynamic = fit_dynamic(curves, traces, sweep.settings["every"], config)
+        if dynamic:
             fitted["dynamic"] = dynamic
         regressor = Regressor(
             budgets=curves.budgets,
             static=static.policy,
-            dynamic=fitted["dynamic"].policy if "dynamic" in fitted else None,
+            dynamic=dynamic.policy if dynamic else None,
             recommended=_recommend(fitted, curves, config),
             model=Identity(**sweep.facts["model"]) if sweep else None,
             sweep=str(sweep.path.resolve()) if sweep else None,
@@ -110,9 +109,8 @@ def _recommend(
         scores = _on_validation(fitted[name], curves)
         if config.mean_tokens is None:
             return 0, scores["token_share"]
-        return max(0, fitted[name].policy.calibration.tokens - config.mean_tokens), -scores[
-            "accuracy"
-        ]
+        overspent = max(0, fitted[name].policy.calibration.tokens - config.mean_tokens)
+        return overspent, -scores["accuracy"]
 
     return min(fitted, key=cost)
 

@@ -1,5 +1,6 @@
 """Trains an ensemble of networks so that each training row has a member that never saw it."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -93,7 +94,7 @@ class Ensemble:
 
     def _descend(
         self, targets: np.ndarray, batch: int, steps: int, every: int, smoothing: float
-    ) -> Any:
+    ) -> Iterator[Weights]:
         """Yields a moving average of the weights every so many steps."""
         weights = average = self.weights
         state = _optimizer(self.recipe).init(weights)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -58,6 +59,7 @@ def main(config: EvaluateConfig) -> None:
             if len(own := solved[levels == level])
         }
     path = save_scores(config, model, rollouts, scores, **details)
+    print(config.model, f"with {config.adapter or 'no adapter'}")
     print(f"{len(each):,} problems of {config.data}, {len(rollouts):,} solutions")
     print(*(_line(name, score) for name, score in scores.items()), f"Saved in {path}", sep="\n")
 
@@ -67,7 +69,7 @@ def _solve(
     model: Model,
     problems: Sequence[Problem],
     language: Language,
-    settings: dict,
+    settings: dict[str, Any],
 ) -> pd.DataFrame:
     prompts = ((p.name, ask(model.prompter, language, p.text)) for p in problems)
     model.context = min(model.context, config.max_model_len)

@@ -49,5 +49,4 @@ def weighted_by_level(accuracy: pd.Series, levels: pd.Series, weights: dict[str,
     most = weight.max()
     parts = np.vstack([np.column_stack([weight * accuracy, weight]), [[most, most], [0, most]]])
     earned, possible = resampled_means(parts).T
-    found = Estimate.of(value, earned / possible)
-    return Estimate(found.value, min(found.low, found.value), max(found.high, found.value))
+    return Estimate.of(value, earned / possible).holding_its_value()

@@ -103,6 +103,7 @@ def test_afrimgsm_gives_pass_at_12_and_forces_no_answer(thinktrim, scripted, tmp
     expected = {"pass@12": 0.5, "accuracy": 13 / 48, "cut_off": 0.25, "in_language": 0.75}
     for name, value in expected.items():
         assert scores[name]["low"] < scores[name]["value"] == pytest.approx(value)
+    assert "with no adapter" in printed
     assert "50.0%" in printed and str(path.relative_to(tmp_path)) in printed
     cut = pd.read_parquet(path.parent).query("ended == 'cut off'")
     assert cut["total_tokens"].tolist() == cut["thinking_tokens"].tolist() == [200] * 12

@@ -22,6 +22,10 @@ class Estimate:
         low, high = np.quantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
         return cls(float(value), float(low), float(high))
 
+    def holding_its_value(self) -> "Estimate":
+        """Problems that were added only for the interval can move it clear of the value."""
+        return Estimate(self.value, min(self.low, self.value), max(self.high, self.value))
+
     @property
     def differs_from_zero(self) -> bool:
         return self.low > 0 or self.high < 0
@@ -52,8 +56,8 @@ def difference(changes: np.ndarray) -> Estimate:
 
 
 def _widened(values: np.ndarray, *extremes: float) -> Estimate:
-    found = Estimate.of(values.mean(), resampled_means(np.append(values, extremes)))
-    return Estimate(found.value, min(found.low, found.value), max(found.high, found.value))
+    resampled = resampled_means(np.append(values, extremes))
+    return Estimate.of(values.mean(), resampled).holding_its_value()
 
 
 def loss_bounds(losses: np.ndarray) -> np.ndarray:
