@@ -7,8 +7,7 @@ from benchmarks.commands import thinktrim
 from benchmarks.lab.budgets import scores_of
 from benchmarks.lab.dpo import LEARNING_RATE
 from benchmarks.lab.reasoner import english_lab
-from benchmarks.lab.task import MOST_STEPS, Chain, write_problems
-from thinktrim.problems import split_of
+from benchmarks.lab.task import MOST_STEPS, Chain, draw_chain, write_problems
 
 PROBLEMS, LONG_PROBLEMS, BUDGETS = 2000, 300, (8, 12, 16, 20, 24, 32, 64, 128)
 
@@ -27,10 +26,9 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
 
 
 def long_chains(rng: random.Random) -> list[Chain]:
-    """The reasoner has not been trained on any problem of the test split."""
     chains: dict[Chain, None] = {}
     while len(chains) < LONG_PROBLEMS:
-        chain = Chain.draw(rng)
-        if len(chain.steps) > MOST_STEPS - 3 and split_of(chain.problem) == "test":
+        chain = draw_chain(rng, held_out=True)
+        if len(chain.steps) > MOST_STEPS - 3:
             chains[chain] = None
     return list(chains)

@@ -11,8 +11,7 @@ import torch
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
-from benchmarks.lab.task import MOST_STEPS, Chain, distinct_chains, write_problems
-from thinktrim.problems import split_of
+from benchmarks.lab.task import MOST_STEPS, distinct_chains, draw_chain, write_problems
 from thinktrim.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN, Prompter
 
 END, UNKNOWN = "<end>", "<unknown>"
@@ -83,12 +82,7 @@ def _attempt(
 
     def learn(most_steps: int, rate: float) -> None:
         optimizer.param_groups[0]["lr"] = rate
-        examples = [teach(prompter, rng, most_steps) for _ in range(BATCH)]
-        for ids, labels in padded_batches(prompter, examples):
-            model(ids, labels=labels, use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        update(model, optimizer, prompter, [teach(prompter, rng, most_steps) for _ in range(BATCH)])
 
     @torch.no_grad()
     def mark(most_steps: int) -> float:
@@ -113,6 +107,19 @@ def _attempt(
     return None
 
 
+def update(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    prompter: Prompter,
+    examples: list[Example],
+) -> None:
+    for ids, labels in padded_batches(prompter, examples):
+        model(ids, labels=labels, use_cache=False).loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def padded_batches(
     prompter: Prompter, examples: list[Example]
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -132,14 +139,8 @@ def padded_batches(
 def english_lab(folder: Path, seed: int, problems: int) -> tuple[Path, Path]:
     """A reasoner, and a file of problems whose test split it has never seen."""
 
-    def unseen(rng: random.Random, most_steps: int) -> Chain:
-        while True:
-            chain = Chain.draw(rng, most_steps)
-            if split_of(chain.problem) != "test":
-                return chain
-
     def teach(prompter: Prompter, rng: random.Random, most_steps: int) -> Example:
-        chain = unseen(rng, most_steps)
+        chain = draw_chain(rng, most_steps)
         prompt, solution = prompter.problem(chain.problem), chain.solution(rng) + END
         if rng.random() < 0.75:
             return prompt, "", solution
@@ -150,7 +151,7 @@ def english_lab(folder: Path, seed: int, problems: int) -> tuple[Path, Path]:
         return prompt, f"{' '.join(words)} {CLOSE}", f"{FINAL_ANSWER}{value}}}{END}"
 
     def exam(prompter: Prompter, rng: random.Random, most_steps: int) -> Example:
-        chain = unseen(rng, most_steps)
+        chain = draw_chain(rng, most_steps)
         first_pass = " ".join(chain.thinking(rng)).split(" wait")[0]
         return prompter.problem(chain.problem), "", first_pass
 

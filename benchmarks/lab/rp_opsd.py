@@ -17,11 +17,18 @@ from torch.nn.functional import cross_entropy
 from transformers import Qwen3ForCausalLM
 
 from benchmarks.commands import thinktrim
-from benchmarks.lab.reasoner import BATCH, END, Example, make_tokenizer, padded_batches, train
-from benchmarks.lab.task import STEP_WORDS, Chain
+from benchmarks.lab.reasoner import (
+    BATCH,
+    END,
+    Example,
+    make_tokenizer,
+    padded_batches,
+    train,
+    update,
+)
+from benchmarks.lab.task import STEP_WORDS, Chain, draw_chain
 from thinktrim.configs.evaluate import SCORES
 from thinktrim.configs.languages import LANGUAGES
-from thinktrim.problems import split_of
 from thinktrim.prompts import CLOSE, FINAL_ANSWER, Prompter
 from thinktrim.rp_opsd.views import Views, ask
 
@@ -76,7 +83,7 @@ def write_rows(folder: Path, seed: int) -> None:
     for split, count in PROBLEMS.items():
         chains: dict[Chain, None] = {}
         while len(chains) < count:
-            chains[draw(rng, held_out=split == "test")] = None
+            chains[draw_chain(rng, LONGEST_CHAIN, held_out=split == "test")] = None
         rows = [
             {
                 "problem": chain.problem,
@@ -107,12 +114,7 @@ def teach_reasoner(folder: Path, seed: int) -> None:
     )
     optimizer = torch.optim.AdamW(model.parameters(), 5e-4, betas=(0.9, 0.98), fused=True)
     while chance_of_no_slip(model, exam) < SWAHILI_LEVEL:
-        lessons = [lesson(prompter, rng, named=0.5) for _ in range(BATCH)]
-        for ids, labels in padded_batches(prompter, lessons):
-            model(ids, labels=labels, use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        update(model, optimizer, prompter, [lesson(prompter, rng, named=0.5) for _ in range(BATCH)])
     tokenizer.save_pretrained(folder / "reasoner")
     model.save_pretrained(folder / "reasoner")
 
@@ -134,7 +136,7 @@ def lesson(
     named: float = 0,
 ) -> Example:
     """`named` is the share of numbers that are spelt out. With a translation, a few always are."""
-    chain = draw(rng, most_steps)
+    chain = draw_chain(rng, min(most_steps, LONGEST_CHAIN))
     view = view or rng.choices(list(LESSONS), list(LESSONS.values()))[0]
     reply = f"{working(chain)} {CLOSE}{FINAL_ANSWER}{chain.values[-1]}}}{END}"
     if view == "english":
@@ -142,13 +144,6 @@ def lesson(
     problem = in_swahili(chain, rng, named if view == "student" else max(named, 0.1))
     views = Views.of(prompter, SWAHILI, problem, chain.problem, working(chain))
     return getattr(views, view), "", reply.replace("so", "hivyo")
-
-
-def draw(rng: random.Random, most_steps: int = LONGEST_CHAIN, held_out: bool = False) -> Chain:
-    while True:
-        chain = Chain.draw(rng, min(most_steps, LONGEST_CHAIN))
-        if (split_of(chain.problem) == "test") == held_out:
-            return chain
 
 
 def working(chain: Chain) -> str:

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from thinktrim.problems import split_of
 from thinktrim.prompts import CLOSE, FINAL_ANSWER
 
 MODULUS = 7
@@ -44,6 +45,14 @@ class Chain:
 
     def solution(self, rng: random.Random) -> str:
         return f"{' '.join(self.thinking(rng))} {CLOSE}{FINAL_ANSWER}{self.values[-1]}}}"
+
+
+def draw_chain(rng: random.Random, most_steps: int = MOST_STEPS, held_out: bool = False) -> Chain:
+    """A chain of the test split, or one outside it: only those are ever taught."""
+    while True:
+        chain = Chain.draw(rng, most_steps)
+        if (split_of(chain.problem) == "test") == held_out:
+            return chain
 
 
 def distinct_chains(rng: random.Random, count: int) -> list[Chain]:
