@@ -22,7 +22,6 @@ def main(config: DpoConfig) -> None:
     if folder := dpo(config):
         print(*folder.facts["verdict"], sep="\n")
         if folder.facts["chosen"]:
-            latest.remember("adapter", config.out)
             print(f"The adapter is in {config.out}")
 
 

@@ -142,7 +142,7 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
     monkeypatch.chdir("..")
 
     facts, sweep = read_folder(out, "dpo").facts, read_folder(latest.recall("sweep"))
-    assert latest.recall("adapter") == out
+    assert (out / ADAPTER_FILES[1]).exists()
     assert "validation problems are too few to tell" in printed.out
     assert facts["model"] == sweep.facts["model"]
     assert facts["labelling_seconds"] == sweep.facts["seconds"]
@@ -211,7 +211,6 @@ def test_a_worse_model_is_not_handed_over_unless_that_is_allowed(talkers, thinkt
     command += ["--patience", 2, "--lora-targets", "v_proj", "o_proj", "down_proj"]
     assert "No checkpoint qualified" in thinktrim(*command).out
     assert [row["epoch"] for row in read_folder(OUT).facts["checkpoints"]] == [1, 2]
-    assert latest.recall("adapter") is None
     assert not list(OUT.glob("adapter*"))
 
     assert "Chose epoch" in thinktrim(*command, "--max-accuracy-loss", 1).out
