@@ -18,6 +18,10 @@ from thinktrim.thinking import Thinker
 log = logging.getLogger(__name__)
 
 
+class NothingToLearn(UserError):
+    """The solutions give no pairs, or no problem to judge an adapter on."""
+
+
 @dataclass(frozen=True)
 class Lesson:
     pairs: list[Pair]
@@ -45,7 +49,7 @@ def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
         if counts
     ]
     if not pairs:
-        raise UserError(
+        raise NothingToLearn(
             f"{source} gives no pairs ({'; '.join(reasons)}); a training problem needs a right"
             " solution and a wrong or longer one, so sweep more problems, or with --samples 4."
         )
@@ -55,7 +59,7 @@ def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
         for split in ("validation", "test")
     )
     if not validation:
-        raise UserError(
+        raise NothingToLearn(
             f"{source} has no validation problem with an answer, so no checkpoint could be judged;"
             " use more problems: one in ten is held out for that."
         )

@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -13,6 +12,7 @@ from thinktrim.errors import UserError
 from thinktrim.folders import RunFolder
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
+from thinktrim.hub import typed_path
 from thinktrim.problems import Problem
 from thinktrim.problems.reader import read_answers, read_texts
 from thinktrim.prompts import INSTRUCTION
@@ -44,7 +44,7 @@ def from_sweep(sweep: RunFolder) -> Attempts:
 
 
 def from_table(config: DpoConfig) -> Attempts:
-    table = read_table(Path(config.data or "").expanduser(), ["correct", "completion"])
+    table = read_table(typed_path(config.data or ""), ["correct", "completion"])
     asked = find_column(
         table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=config.problem_column
     )

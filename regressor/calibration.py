@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from thinktrim.configs.fit import CONFIDENCE, MAX_ACCURACY_LOSS, TargetConfig
-from thinktrim.metrics import loss_bounds
+from thinktrim.metrics import loss_bounds, points
 
 # A price is the accuracy worth giving up to save all the tokens of an average full solution.
 # Negative prices favour thinking, so the list leads smoothly from the full budget to the least.
@@ -76,6 +76,6 @@ def full_budget(problems: int, tokens: float, note: str) -> Calibration:
 
 def _too_few(count: int, needed: int, allowed: float) -> str:
     return (
-        f"{count:,} problems are too few to promise a loss of at most {allowed * 100:g} points;"
+        f"{count:,} problems are too few to promise a loss of at most {points(allowed)};"
         f" about {needed:,} are needed, not counting test problems."
     )

@@ -50,7 +50,7 @@ def fit(config: FitConfig) -> Regressor:
         **{name: getattr(config, name) for name in ("max_accuracy_loss", "mean_tokens", "recipe")},
         "seed": config.seed,
     }
-    hint = "add --overwrite to `fit` to replace it"
+    hint = "add --overwrite to `fit`, give `run` a new --out with the old --sweep"
     with write_folder(config.out, "fit", settings, overwrite=config.overwrite, hint=hint) as folder:
         if _finished(folder):
             return load_regressor(config.out / FILE)

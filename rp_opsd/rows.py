@@ -54,7 +54,7 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
     own = f"problem_{config.language}"
     translations = (own, f"question_{config.language}", "problem_translated")
     chosen = (config.problem_column, config.translation_column, config.solution_column)
-    table = read_table(path, [*translations, *(c for c in chosen if c and not c.isdigit())])
+    table = read_table(path, [*translations, *chosen])
     columns = [
         find_column(table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=chosen[0]),
         find_column(table, *translations, flag="--translation-column", chosen=chosen[1]),

@@ -1,6 +1,8 @@
 """The main job, its report, and the scripts, on a tiny model."""
 
+import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -100,25 +102,40 @@ def test_the_page_stands_alone_and_keeps_text_as_text(run):
     assert "Cut by the policy, after" in page
 
 
+# A headless window is never narrower than 500 pixels, so the report is opened in a frame.
+PHONE = """<iframe width="360" src="{}" onload="
+    const page = this.contentDocument;
+    page.querySelectorAll('details').forEach(problem => problem.open = true);
+    document.body.textContent = JSON.stringify({{
+        width: page.documentElement.scrollWidth,
+        planted: page.querySelectorAll('script, img').length,
+        text: page.body.innerText,
+    }})"></iframe>"""
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_opens_in_a_narrow_browser_with_no_complaint(run, tmp_path):
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags = ["--headless", "--no-sandbox", "--window-size=380,800", "--enable-logging=stderr"]
-    shown = subprocess.run(
-        [
-            "chromium",
-            *flags,
-            *offline,
-            f"--user-data-dir={tmp_path}",
-            "--dump-dom",
-            run / "report.html",
-        ],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert summary(run)["finding"] in shown.stdout
+def test_the_page_fits_a_narrow_browser_with_no_network_and_no_complaint(run, tmp_path):
+    (phone := tmp_path / "phone.html").write_text(PHONE.format((run / "report.html").as_uri()))
+    flags = [
+        *("--headless", "--enable-logging=stderr", "--allow-file-access-from-files"),
+        *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]
+    browse = ["chromium", *flags, f"--user-data-dir={tmp_path}", "--dump-dom", phone]
+    shown = subprocess.run(browse, capture_output=True, text=True, check=True)
+    page = json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
+    assert page["width"] <= 360
+    assert page["planted"] == 0
+    assert MARKUP in page["text"]
+    assert summary(run)["finding"] in page["text"]
     assert "CONSOLE" not in shown.stderr
+
+
+def test_a_sweep_that_gives_dpo_no_pairs_still_gets_its_report(thinktrim, run, tiny):
+    again = ["--data", run.parent / "main.csv", "--sweep", run / "sweep", "--recipe", "original"]
+    said = thinktrim("run", "--model", tiny(), *again, *SMALL, "--dpo", "--out", "more")
+    assert re.search("DPO is left out: .* gives no pairs", said.out)
+    assert "Static policy" in Path("more/report.html").read_text()
 
 
 def test_report_adds_runs_on_the_same_problems_and_refuses_others(thinktrim, refusal, run, tiny):

@@ -91,3 +91,7 @@ def describe(rollouts: pd.DataFrame) -> str:
         return spent
     right = accuracy(graded)
     return f"{spent}, {right.value:.1%} right ({right.low:.1%} to {right.high:.1%})"
+
+
+def points(accuracy: float) -> str:
+    return "1 point" if accuracy == 0.01 else f"{accuracy * 100:g} points"

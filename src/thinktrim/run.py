@@ -19,6 +19,7 @@ from thinktrim.engines import has_gpu
 from thinktrim.errors import UserError
 from thinktrim.evaluate import evaluate
 from thinktrim.fine_tuning_dpo.fine_tuning import dpo
+from thinktrim.fine_tuning_dpo.lesson import NothingToLearn
 from thinktrim.folders import write_folder
 from thinktrim.model import Model
 from thinktrim.problems import Problem, load_problems
@@ -51,7 +52,7 @@ def main(config: RunConfig) -> None:
         else []
     )
 
-    swept, fitted = config.sweep or out / "sweep", out / "regressor"
+    swept, fitted, notes = config.sweep or out / "sweep", out / "regressor", []
     with Model(config) as model, write_folder(out, "run", {}) as folder:
         sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
         log.info("Fitting the policies.")
@@ -63,8 +64,11 @@ def main(config: RunConfig) -> None:
             parts += _solve(config, model, second, regressor, fitted, out / "transfer")
         if config.dpo:
             model.close()  # training needs the memory
-            parts += _dpo(config, swept, second, out)
-        folder.record_parts(parts, demonstration=demonstration)
+            try:
+                parts += _dpo(config, swept, second, out)
+            except NothingToLearn as reason:  # the other methods still deserve their report
+                notes.append(f"DPO is left out: {reason}")
+        folder.record_parts(parts, demonstration=demonstration, notes=notes)
 
     latest.remember("sweep", swept)
     latest.remember("regressor", fitted)

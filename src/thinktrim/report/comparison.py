@@ -14,6 +14,7 @@ from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.report import ReportConfig
 from thinktrim.files import write_json
 from thinktrim.folders import FORMAT, RunFolder
+from thinktrim.metrics import points
 from thinktrim.prompts import CLOSE, FINAL_ANSWER
 from thinktrim.report.arms import Arm, Trial, arrange, gather
 from thinktrim.report.charts import COLOURS, GREY, chart
@@ -83,7 +84,7 @@ def _advice(scores: list[Score], chosen: Arm | None) -> str:
         return "keep the full budget."
     tested, doubts = next(each for each in scores if each.name == chosen.name), []
     if chosen.allowed_loss is not None and -tested.accuracy_change.value > chosen.allowed_loss:
-        doubts.append(f"lost more than the {chosen.allowed_loss * 100:g} points allowed")
+        doubts.append(f"lost more than the {points(chosen.allowed_loss)} allowed")
     if tested.saving_against_fixed and tested.saving_against_fixed.low <= 0:
         doubts.append("was not measurably better than a fixed budget")
     advice = f"use {named(chosen.name)}, which met the target best on validation problems."
@@ -109,6 +110,7 @@ def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str,
 def _notes(folders: list[RunFolder], trial: Trial) -> Iterator[str]:
     for folder in folders:
         facts = folder.facts
+        yield from facts.get("notes", [])
         if folder.stage == "fit" and (note := facts["calibration"][facts["recommended"]]["note"]):
             yield note
         if folder.stage == "dpo" and not facts.get("chosen"):
