@@ -75,13 +75,13 @@ def test_the_first_engine_up_takes_only_its_share_until_the_others_are_late(monk
 def test_replicas_follow_memory_cores_and_the_job(monkeypatch):
     monkeypatch.setattr(sizing, "MOST_REPLICAS", 8)
     config, large = ModelConfig(), Gpu(80 * GIB, 64)
-    small = Footprint(3 * GIB, token=28 * 1024)
+    small = Footprint(GIB, token=28 * 1024)
     many = default_replicas(config, large, small, 10**5)
     assert many > 1
-    assert many * (cache_bytes(config, large.memory, 3 * GIB, many) + 3 * GIB) < 0.85 * large.memory
+    assert many * (cache_bytes(config, large.memory, GIB, many) + GIB) < 0.85 * large.memory
     assert default_replicas(config, large, small, 20) == 1
-    assert default_replicas(config, large, Footprint(60 * GIB, small.token), 10**5) == 1
-    assert default_replicas(config, large, Footprint(3 * GIB, 4 * small.token), 10**5) == 1
+    assert default_replicas(config, large, Footprint(3 * GIB, small.token), 10**5) == 1
+    assert default_replicas(config, large, Footprint(GIB, 4 * small.token), 10**5) == 1
     assert default_replicas(config, Gpu(12 * GIB, 64), small, 10**5) == 1
     assert default_replicas(config, Gpu(80 * GIB, 2), small, 10**5) == 1
 

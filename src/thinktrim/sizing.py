@@ -8,8 +8,9 @@ from thinktrim.configs.model import ModelConfig
 
 GIB = 2**30
 ENGINE_BYTES = 5 * GIB  # a vLLM engine's CUDA context, graphs, activations and logits
-# Replicas take turns on the GPU and each reads the weights again, so they pay only while each has a
-# full batch. Two are enough for one to decode while the other's host schedules.
+# Replicas take turns on the GPU and each reads the weights again, so they pay only where one engine
+# waits on its host, and only while each has a full batch.
+HOST_BOUND_BYTES = 1.5 * GIB  # of weights
 LEAST_CACHE_TOKENS = 600_000
 REQUESTS_A_REPLICA = 384
 MOST_REPLICAS = 2
@@ -44,7 +45,7 @@ def default_replicas(config: ModelConfig, gpu: Gpu, model: Footprint, requests: 
         gpu.memory * config.gpu_memory_utilization / least,
         gpu.cores / CORES_AN_ENGINE,
         requests / REQUESTS_A_REPLICA,
-        MOST_REPLICAS,
+        MOST_REPLICAS if model.weights < HOST_BOUND_BYTES else 1,
     )
     return max(1, int(min(limits)))
 

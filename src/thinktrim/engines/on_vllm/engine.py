@@ -11,11 +11,13 @@ import torch
 
 from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.interface import Request, StopRule
+from thinktrim.engines.on_vllm.burst import Burst
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
 from thinktrim.prompts import Markers
 from thinktrim.weights import best_device, describe
 
 BURST = 32
+PLAN_TOKENS = 8192  # few enough that a wave of forks takes several plans, which overlap
 FULL_BATCH = 384  # rows past which reading the weights is a small part of a step
 HEADROOM = 512  # tokens that each row can still grow by, before any has to be preempted
 
@@ -40,6 +42,7 @@ class VllmEngine:
 
         defaults = shared | {
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
+            "max_num_batched_tokens": PLAN_TOKENS,
             "skip_tokenizer_init": True,
         }
         with starting(ValueError):
@@ -91,71 +94,18 @@ class VllmEngine:
             self.scheduler.waiting.rotate(1)
 
     def step(self) -> list[Request]:
-        """Schedules once, then decodes a burst of tokens in the blocks that were set aside.
+        """Takes in what waits, then decodes a burst of tokens in the blocks that were set aside.
 
         With a small model, vLLM's scheduler takes longer over each token than the GPU does.
         """
-        plan = self.scheduler.schedule()
-        if not plan.total_num_scheduled_tokens:
-            self.executor.execute_model(plan)
-            return []
-        inner, ends = self.scheduler.requests, self.markers.ends
-        rows = {
-            n: self.running[n] for n in plan.num_scheduled_tokens if not inner[n].is_prefill_chunk
-        }
-        finished: list[str] = []
-        pending = self._launch(plan)
-        for left in reversed(range(self.burst)):
-            # The next step is launched before this one is read, so the GPU does not wait.
-            worthwhile = left and len(finished) <= len(rows) // 2
-            following = self._launch_next(rows) if worthwhile else None
-            output = pending.result()
-            for name, tokens in zip(output.req_ids, output.sampled_token_ids, strict=True):
-                if name in rows and rows[name].add(tokens[0], ends):
-                    del rows[name]
-                    finished.append(name)
-            if (pending := following) is None:
-                break
-        self._report(plan, rows, finished)
-        return self._collect(finished)
-
-    def _launch(self, plan: Any) -> Any:
-        self.executor.execute_model(plan, non_block=True)
-        return self.executor.sample_tokens(None, non_block=True)
-
-    def _launch_next(self, rows: dict[str, Request]) -> Any:
-        """One more token for each row that has room for it after the one now on its way."""
-        from vllm.v1.core.sched.output import SchedulerOutput
-
-        going = {name: row for name, row in rows.items() if len(row.ids) + 1 < row.max_tokens}
-        if not going:
-            return None
-        plan = SchedulerOutput.make_empty()
-        plan.num_scheduled_tokens = dict.fromkeys(going, 1)
-        plan.total_num_scheduled_tokens = len(going)
-        cached = plan.scheduled_cached_reqs
-        cached.req_ids, cached.new_block_ids = list(going), [None] * len(going)
-        cached.num_output_tokens = [len(row.ids) + 1 for row in going.values()]
-        cached.num_computed_tokens = [len(row.prompt) + len(row.ids) for row in going.values()]
-        return self._launch(plan)
-
-    def _report(self, plan: Any, rows: dict[str, Request], finished: list[str]) -> None:
-        """Brings the scheduler up to date, as if the burst's last token had been its only one."""
-        from vllm.v1.outputs import ModelRunnerOutput
-
+        burst = Burst(self.scheduler, self.executor, self.running, self.markers.ends)
+        finished = burst.run(self.burst)
         for name in finished:
             if self.running[name].answering:
                 self._uncache_answer(name)
         self.core.abort_requests(finished)
-        for name, row in rows.items():
-            inner = self.scheduler.requests[name]
-            skipped = row.ids[inner.num_output_tokens : -1]
-            inner.append_output_token_ids(skipped)
-            inner.num_computed_tokens += len(skipped)
-        names = list(plan.num_scheduled_tokens)
-        last = [rows[name].ids[-1:] if name in rows else [] for name in names]
-        order = {name: index for index, name in enumerate(names)}
-        self.scheduler.update_from_output(plan, ModelRunnerOutput(names, order, last))
+        burst.report()
+        return self._collect(finished)
 
     def _uncache_answer(self, name: str) -> None:
         """No request will begin with it, and it would push out trunks that wait for their forks."""

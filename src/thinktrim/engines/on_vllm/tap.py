@@ -44,6 +44,8 @@ class Tap:
         self.stage_tokens, tokens.stage_write = tokens.stage_write, self.stage_uncached
 
     def add_requests(self, scheduled: Any) -> None:
+        if not scheduled.scheduled_new_reqs:
+            return  # vLLM would upload its unchanged settings again
         self.cached = iter([new.num_computed_tokens for new in scheduled.scheduled_new_reqs])
         self.add_to_runner(scheduled)
         for new in scheduled.scheduled_new_reqs:
