@@ -187,6 +187,12 @@ def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
         assert dpo["tokens"]["value"] < 0.7 * base["tokens"]["value"]
     assert [data_set["transfer"] for data_set in summary["data_sets"]] == [False, True]
 
+    thinktrim("report", Path("run").rename("moved"), "--out", "again")
+    again = json.loads(Path("again/summary.json").read_text())
+    assert [each["arms"] for each in again["data_sets"]] == [
+        each["arms"] for each in summary["data_sets"]
+    ]
+
 
 @pytest.mark.parametrize("style", ["r1", "qwen3"])
 def test_the_adapter_loads_unaided_in_peft(undisturbed, talkers, style):

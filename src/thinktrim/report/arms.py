@@ -162,8 +162,11 @@ def _generated_arm(
 
 
 def _dpo_behind(adapter: Path, scored: RunFolder, folders: list[RunFolder]) -> RunFolder | None:
-    """The DPO run that chose this adapter: it holds either the scores or the adapter."""
-    holders = [other for other in folders if other.path.resolve() in scored.path.resolve().parents]
+    """The DPO run that chose this adapter: it holds either scores of it, or the adapter."""
+    weights = scored.settings["adapter_weights"]  # unlike its path, these survive a move
+    alike = [each for each in folders if each.settings.get("adapter_weights") == weights]
+    above = {parent for each in alike for parent in each.path.resolve().parents}
+    holders = [other for other in folders if other.path.resolve() in above]
     if (adapter / MANIFEST).exists():
         holders.append(read_folder(adapter))
     return next((run for run in holders if run.stage == "dpo" and run.facts.get("chosen")), None)
