@@ -46,6 +46,7 @@ FORMS = {
     "windows.csv": CSV.replace("\n", "\r\n"),
     "mac.csv": CSV.replace("\n", "\r"),
     "gaps.csv": CSV.replace("\n", "\n\n,\n"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "titled.csv": "Homework\nTeacher,Ms Oduya\n\n" + CSV,
     "trailing.csv": CSV.replace("\n", ",\n"),
     "semicolons.csv": 'problem;answer\nAdd 3, then 4.;007\n"Halve one; é?";1/2\nSodium?;NA\n',

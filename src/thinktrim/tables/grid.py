@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 type Grid = dict[int, list[Any]]  # the cells of each row that has any, by the row's number
 
 HEADER_WITHIN_ROWS = 20
+FENCE = "```"  # what is left around a table that was copied from Markdown
 LABEL = re.compile(r"[^\W\d][\w ./()#%-]{0,39}|#")
 
 
@@ -32,7 +33,7 @@ def grid_of(rows: Iterable[tuple[int, list[Any]]]) -> Grid:
         row = [None if isinstance(cell, str) and not cell.strip() else cell for cell in row]
         while row and row[-1] is None:
             row.pop()
-        if row:
+        if row not in ([], [FENCE]):
             grid[number] = row
     return grid
 
