@@ -51,10 +51,11 @@ def sweep_on_vllm(model: Model, problems: list[Problem], budgets: list[int], out
     llm = start_vllm(model.folder)
     decoder = load_weights(model.config, model.folder, best_device(), "sdpa").get_decoder()
     started, each = time.perf_counter(), len(budgets)
-    prompts = [model.prompter.problem(problem.text) for problem in problems for _ in budgets]
+    distinct = [model.prompter.problem(problem.text) for problem in problems]
+    prompts = [prompt for prompt in distinct for _ in budgets]
     traces = complete(llm, prompts, [SAMPLING | {"max_tokens": b} for b in budgets] * len(problems))
     thoughts = [list(trace.token_ids) for trace in traces]
-    states = second_pass(decoder, prompts[::each], thoughts[each - 1 :: each])
+    states = second_pass(decoder, distinct, thoughts[each - 1 :: each])
     generated = time.perf_counter()
     answers = forced_answers(llm, model, [p + t for p, t in zip(prompts, thoughts, strict=True)])
     correct = verdicts(answers, problems, each)

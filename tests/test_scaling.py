@@ -80,6 +80,7 @@ def test_replicas_follow_memory_cores_and_the_job(monkeypatch):
     assert many > 1
     assert many * (cache_bytes(config, large.memory, GIB, many) + GIB) < 0.85 * large.memory
     assert default_replicas(config, large, small, 20) == 1
+    assert default_replicas(config, large, Footprint(60 * GIB, small.token), 10**5) == 1
     assert default_replicas(config, large, Footprint(3 * GIB, small.token), 10**5) == 1
     assert default_replicas(config, large, Footprint(GIB, 4 * small.token), 10**5) == 1
     assert default_replicas(config, Gpu(12 * GIB, 64), small, 10**5) == 1

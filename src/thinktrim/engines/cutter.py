@@ -70,9 +70,11 @@ class Cutter:
     ) -> None:
         """Overwrites the sampled `tokens` of the rows whose thinking is being closed."""
         chosen = np.flatnonzero(tickets != UNCUT)
+        if not chosen.size:
+            return
         tickets, generated = tickets[chosen], generated[chosen]
         may_be_closing, close = self._may_be_closing(tickets, generated), self.markers.close
-        if not chosen.size or (close is None and not may_be_closing):
+        if close is None and not may_be_closing:
             return
         rows, slots, positions = to_device(np.stack([chosen, tickets, generated]), self.device)
         cut_at, sampled = self.cut_at[slots], tokens[rows]

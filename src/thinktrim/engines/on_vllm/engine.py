@@ -43,14 +43,13 @@ class VllmEngine:
         defaults = shared | {
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "max_num_batched_tokens": PLAN_TOKENS,
-            "skip_tokenizer_init": True,
         }
         with starting(ValueError):
             self.llm = LLM(str(folder), **defaults | engine_args)
         self.core = self.llm.llm_engine.engine_core.engine_core
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
-        self.burst = 1 if self.scheduler.has_mamba_layers else BURST
-        self.scheduler.num_lookahead_tokens = self.burst - 1
+        self.burst_steps = 1 if self.scheduler.has_mamba_layers else BURST
+        self.scheduler.num_lookahead_tokens = self.burst_steps - 1
         self.core.collective_rpc("install_tap", args=(markers,))
         cache = self.llm.llm_engine.vllm_config.cache_config
         self.block_size = cache.block_size
@@ -99,7 +98,7 @@ class VllmEngine:
         With a small model, vLLM's scheduler takes longer over each token than the GPU does.
         """
         burst = Burst(self.scheduler, self.executor, self.running, self.markers.ends)
-        finished = burst.run(self.burst)
+        finished = burst.run(self.burst_steps)
         for name in finished:
             if self.running[name].answering:
                 self._uncache_answer(name)

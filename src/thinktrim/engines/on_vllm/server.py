@@ -38,7 +38,6 @@ class VllmBackend:
             "worker_extension_cls": f"{__name__}.ServingExtension",
             "scheduler_cls": f"{__package__}.scheduler.GroupingScheduler",
             "async_scheduling": True,
-            "skip_tokenizer_init": True,
         }
         # Many of a server's steps take in a prompt, and only a compiled model has graphs for those.
         del arguments["compilation_config"]

@@ -39,6 +39,7 @@ def prepare(
         "trust_remote_code": config.trust_remote_code,
         "enable_prefix_caching": True,
         "block_size": 32,  # a fork costs the host a little for each block that it shares
+        "skip_tokenizer_init": True,
         "use_tqdm_on_load": False,
         "worker_extension_cls": f"{__package__}.tap.WorkerExtension",
         # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
