@@ -31,7 +31,9 @@ from benchmarks.random_models import SHAPES, random_model
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.engines import Request
-from thinktrim.model import Model
+from thinktrim.models.model import Model
+from thinktrim.models.sizing import GIB
+from thinktrim.models.weights import best_device, describe, load_weights
 from thinktrim.rp_opsd.gate import Moments, gate
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
 from thinktrim.rp_opsd.loss import kl, log_probabilities, token_terms
@@ -39,8 +41,6 @@ from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.progress import Progress
 from thinktrim.rp_opsd.sampler import VllmSampler, requests_for
 from thinktrim.rp_opsd.views import Views
-from thinktrim.sizing import GIB
-from thinktrim.weights import best_device, describe, load_weights
 
 SHAPE, ROWS, TOKENS = "qwen3-1.7b", 32, 2048
 PROMPTS = (128, 640, 256)  # the tokens of the prompts of p, q+ and q-

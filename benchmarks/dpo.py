@@ -21,7 +21,7 @@ from benchmarks.random_models import SHAPES, make_tokenizer
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.fine_tuning_dpo.pairs import Pair
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, PairTrainer, arguments
-from thinktrim.weights import best_device, best_dtype, describe
+from thinktrim.models.weights import best_device, best_dtype, describe
 
 # Mean tokens of a prompt, a chosen text and a rejected one.
 LENGTHS = {"r1-1.5b": (100, 400, 2000), "tiny": (25, 100, 500)}

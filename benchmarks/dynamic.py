@@ -18,13 +18,13 @@ from benchmarks.random_models import FOR_TIMING, random_model
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.fit import RECIPES, WIDTHS
 from thinktrim.configs.model import ModelConfig, Sampling
+from thinktrim.data.problems import load_problems
 from thinktrim.engines import complete
-from thinktrim.model import Model
-from thinktrim.problems import load_problems
+from thinktrim.generation.thinking import Thinker
+from thinktrim.models.model import Model
 from thinktrim.regressor.calibration import Calibration
 from thinktrim.regressor.network import Network
 from thinktrim.regressor.policies import LEARNT_PRICES, DynamicPolicy
-from thinktrim.thinking import Thinker
 
 EVERY = 50
 # Even traces are checked all at once, every 50th step. Uneven ones fall out of step, as real ones

@@ -22,8 +22,8 @@ import pandas as pd
 
 from benchmarks.commands import thinktrim
 from benchmarks.random_models import make_model
-from thinktrim import generation
-from thinktrim.files import digest
+from thinktrim.generation import generate as generation
+from thinktrim.store.files import digest
 
 SHARD_TASKS = 16  # far fewer than usual, so that more kills land in a write
 PRELOADED = ["thinktrim.fine_tuning_dpo.training", "thinktrim.rp_opsd.trainer"]

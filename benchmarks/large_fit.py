@@ -14,12 +14,12 @@ import numpy as np
 
 from benchmarks.processes import measure
 from thinktrim.configs.sweep import BUDGETS, SweepConfig
-from thinktrim.folders import MANIFEST, write_folder
-from thinktrim.generation import SHARD_TASKS
-from thinktrim.model import Identity
-from thinktrim.problems import Problem
-from thinktrim.problems.demo import demo_problems
-from thinktrim.rollouts import Row, Shards, rollouts_table, states_table
+from thinktrim.data.problems import Problem
+from thinktrim.data.problems.demo import demo_problems
+from thinktrim.generation.generate import SHARD_TASKS
+from thinktrim.models.model import Identity
+from thinktrim.store.folders import MANIFEST, write_folder
+from thinktrim.store.rollouts import Row, Shards, rollouts_table, states_table
 
 WIDTH, EVERY = 1536, SweepConfig.every
 POSITIONS = np.arange(0, max(BUDGETS) + 1, EVERY)

@@ -14,9 +14,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
 from thinktrim.configs.data import DataConfig
-from thinktrim.problems import load_problems
-from thinktrim.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN
-from thinktrim.weights import best_device
+from thinktrim.data.problems import load_problems
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN
+from thinktrim.models.weights import best_device
 
 START, END = "<|start|>", "<|end|>"
 SYLLABLES = str.maketrans("0123456789", "akimunotes")

@@ -27,7 +27,7 @@ from urllib.request import urlopen
 import aiohttp
 
 if TYPE_CHECKING:
-    from thinktrim.problems import Problem
+    from thinktrim.data.problems import Problem
     from thinktrim.serve.service import Service
 
 type Json = dict[str, Any]
@@ -115,7 +115,7 @@ def bodies(service: "Service", problems: Sequence["Problem"]) -> list[Json]:
 
 
 def plain_body(service: "Service", problem: "Problem", length: int) -> Json:
-    from thinktrim.prompts import INSTRUCTION
+    from thinktrim.models.prompts import INSTRUCTION
 
     work = asdict(service.thinker.sampling) | {"max_tokens": max(length, 1), "ignore_eos": True}
     return _body(service, f"{problem.text} {INSTRUCTION}") | work

@@ -21,7 +21,7 @@ from benchmarks.processes import measure
 from benchmarks.random_models import FOR_TIMING, random_model
 from thinktrim.configs.sweep import BUDGETS, OVERRUN_SHARE, OVERRUN_TOKENS
 from thinktrim.engines import has_gpu
-from thinktrim.folders import MANIFEST
+from thinktrim.store.folders import MANIFEST
 
 CPU_MODEL, CPU_BUDGETS = "HuggingFaceTB/SmolLM2-135M-Instruct", (24, 48, 72, 96, 120)
 # Random weights always overrun a length that is asked for. These end where the default budgets do.

@@ -14,11 +14,11 @@ import torch
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.model import ModelConfig, Sampling
+from thinktrim.data.problems import load_problems
 from thinktrim.engines import Job, Request, run_jobs
 from thinktrim.engines.on_vllm.engine import VllmEngine
-from thinktrim.model import Model
-from thinktrim.problems import load_problems
-from thinktrim.weights import best_device, load_weights
+from thinktrim.models.model import Model
+from thinktrim.models.weights import best_device, load_weights
 
 
 def tapped_requests(model: Model, data: str, dtype: str) -> tuple[list[Request], Counter[str]]:

@@ -19,12 +19,12 @@ from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS, BudgetConfig
-from thinktrim.folders import MANIFEST
-from thinktrim.model import Model
-from thinktrim.problems import Problem, load_problems
-from thinktrim.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.data.problems import Problem, load_problems
+from thinktrim.models.model import Model
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.models.weights import best_device, load_weights
 from thinktrim.rp_opsd.views import ask
-from thinktrim.weights import best_device, load_weights
+from thinktrim.store.folders import MANIFEST
 
 EVERY = BudgetConfig.every
 SAMPLING: dict[str, Any] = {"temperature": Sampling.temperature, "top_p": Sampling.top_p}

@@ -15,10 +15,10 @@ from transformers.trainer_pt_utils import safe_globals
 from transformers.trainer_utils import get_last_checkpoint
 
 from thinktrim.errors import UserError
-from thinktrim.files import replacing
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
-from thinktrim.model import ADAPTER_FILES, check_adapter
-from thinktrim.rollouts import read_shard, write_shard
+from thinktrim.models.model import ADAPTER_FILES, check_adapter
+from thinktrim.store.files import replacing
+from thinktrim.store.rollouts import read_shard, write_shard
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from thinktrim.grading.boxes import BOX, read_box
-from thinktrim.prompts import CLOSE, OPEN
+from thinktrim.models.prompts import CLOSE, OPEN
 
 CHINESE = re.compile(r"[\u3400-\u9fff]")
 CONTROL = r"<[|｜][^\s<>]{1,40}[|｜]>"  # how chat templates spell special tokens

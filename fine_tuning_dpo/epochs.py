@@ -10,6 +10,7 @@ from tqdm import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, set_seed
 
 from thinktrim.configs.dpo import DpoConfig
+from thinktrim.data.problems import Problem
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.checkpoints import (
     is_adapter,
@@ -19,7 +20,6 @@ from thinktrim.fine_tuning_dpo.checkpoints import (
 from thinktrim.fine_tuning_dpo.choice import Result, epochs_without_progress
 from thinktrim.fine_tuning_dpo.pupil import Pupil
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
-from thinktrim.problems import Problem
 
 log = logging.getLogger(__name__)
 

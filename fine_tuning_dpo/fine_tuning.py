@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from safetensors import safe_open
 
-from thinktrim import latest
 from thinktrim.cli import script
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.sweep import BUDGETS
 from thinktrim.errors import UserError
-from thinktrim.folders import RunFolder, read_folder
-from thinktrim.model import Identity, Model
+from thinktrim.models.model import Identity, Model
+from thinktrim.store import latest
+from thinktrim.store.folders import RunFolder, read_folder
 
 
 def main(config: DpoConfig) -> None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.model import Sampling
+from thinktrim.data.problems import Problem
+from thinktrim.data.problems.sampling import sample
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.pairs import Pair, Pairing
 from thinktrim.fine_tuning_dpo.solutions import from_sweep, from_table
-from thinktrim.folders import RunFolder
-from thinktrim.model import Model
-from thinktrim.problems import Problem
-from thinktrim.problems.sampling import sample
-from thinktrim.thinking import Thinker
+from thinktrim.generation.thinking import Thinker
+from thinktrim.models.model import Model
+from thinktrim.store.folders import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from thinktrim.configs.dpo import CLEARLY_LONGER
+from thinktrim.data.problems import Problem
 from thinktrim.fine_tuning_dpo.cleaning import SENTENCE_END, Cleaner, drifts_into_chinese
 from thinktrim.fine_tuning_dpo.solutions import Attempt, Attempts
 from thinktrim.grading.boxes import last_box
-from thinktrim.problems import Problem
-from thinktrim.prompts import CLOSE, Prompter
+from thinktrim.models.prompts import CLOSE, Prompter
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from peft import get_peft_model_state_dict, load_peft_weights, set_peft_model_st
 
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.data.problems import Problem
 from thinktrim.engines import uses_vllm
 from thinktrim.engines.on_transformers import TransformersEngine
 from thinktrim.engines.on_vllm.engine import VllmEngine
-from thinktrim.evaluate import evaluate
 from thinktrim.fine_tuning_dpo.trainer import processes
 from thinktrim.metrics import by_problem
-from thinktrim.model import Model
-from thinktrim.problems import Problem
+from thinktrim.models.model import Model
+from thinktrim.stages.evaluate import evaluate
 
 
 class Pupil:

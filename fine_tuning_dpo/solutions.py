@@ -8,17 +8,17 @@ import pandas as pd
 
 from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
 from thinktrim.configs.dpo import DpoConfig
+from thinktrim.data.hub import typed_path
+from thinktrim.data.problems import Problem
+from thinktrim.data.problems.reader import read_answers, read_texts
+from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
 from thinktrim.errors import UserError
-from thinktrim.folders import RunFolder
+from thinktrim.generation.workers.tabulation import grade_rows
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
-from thinktrim.hub import typed_path
-from thinktrim.problems import Problem
-from thinktrim.problems.reader import read_answers, read_texts
-from thinktrim.prompts import INSTRUCTION
-from thinktrim.rollouts import Row, Shards
-from thinktrim.tables import columns_named, find_column, name_rows, read_table
-from thinktrim.workers.tabulation import grade_rows
+from thinktrim.models.prompts import INSTRUCTION
+from thinktrim.store.folders import RunFolder
+from thinktrim.store.rollouts import Row, Shards
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from thinktrim.configs.dpo import DpoConfig
 from thinktrim.errors import UserError, first_line
 from thinktrim.fine_tuning_dpo.packing import enable_packing, packed_forward
 from thinktrim.fine_tuning_dpo.pairs import Pair
-from thinktrim.weights import best_device, best_dtype
+from thinktrim.models.weights import best_device, best_dtype
 
 
 def processes() -> PartialState:

@@ -17,11 +17,11 @@ from thinktrim.fine_tuning_dpo.epochs import Epochs, epoch_folder
 from thinktrim.fine_tuning_dpo.lesson import Lesson
 from thinktrim.fine_tuning_dpo.pupil import Pupil
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
-from thinktrim.folders import RunFolder, write_folder
-from thinktrim.generation import run_settings
-from thinktrim.model import Model
-from thinktrim.rollouts import write_shard
-from thinktrim.weights import best_device, describe, load_weights
+from thinktrim.generation.generate import run_settings
+from thinktrim.models.model import Model
+from thinktrim.models.weights import best_device, describe, load_weights
+from thinktrim.store.folders import RunFolder, write_folder
+from thinktrim.store.rollouts import write_shard
 
 
 def train(config: DpoConfig, model: Model, lesson: Lesson) -> RunFolder | None:

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from thinktrim import latest
 from thinktrim.configs.fit import FitConfig
 from thinktrim.configs.solve import PolicyName
 from thinktrim.errors import UserError
-from thinktrim.files import digest
-from thinktrim.folders import RunFolder, read_folder, write_folder
-from thinktrim.model import Identity
+from thinktrim.models.model import Identity
 from thinktrim.regressor.fitting import Fitted, fit_dynamic, fit_static
 from thinktrim.regressor.labels import Curves, read_curves, read_sweep
 from thinktrim.regressor.policies import StaticPolicy, threshold_choice
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
-from thinktrim.rollouts import write_shard
+from thinktrim.store import latest
+from thinktrim.store.files import digest
+from thinktrim.store.folders import RunFolder, read_folder, write_folder
+from thinktrim.store.rollouts import write_shard
 
 PREDICTIONS = "predictions.parquet"
 

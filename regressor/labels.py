@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from thinktrim.configs.fit import MAX_CURVE_VALUES
+from thinktrim.data.problems import split_of
+from thinktrim.data.tables.parquet import measure_parquet
 from thinktrim.errors import UserError, first_line
-from thinktrim.folders import RunFolder
-from thinktrim.problems import split_of
-from thinktrim.rollouts import Shards
-from thinktrim.tables.parquet import measure_parquet
+from thinktrim.store.folders import RunFolder
+from thinktrim.store.rollouts import Shards
 
 SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation"}
 

@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from thinktrim import latest
 from thinktrim.configs.model import DrawConfig
 from thinktrim.configs.solve import PolicyName, SolveConfig
+from thinktrim.data.problems import Problem, load_problems
 from thinktrim.engines import Job, StopRule
 from thinktrim.errors import UserError
-from thinktrim.files import digest
-from thinktrim.folders import read_folder, write_folder
-from thinktrim.generation import generate, run_settings
+from thinktrim.generation.generate import generate, run_settings
+from thinktrim.generation.jobs import Outcome, Task
+from thinktrim.generation.thinking import Solution, Thinker
 from thinktrim.metrics import describe
-from thinktrim.model import Model
-from thinktrim.problems import Problem, load_problems
+from thinktrim.models.model import Model
 from thinktrim.regressor.policies import threshold_choice
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
-from thinktrim.rollouts import Shards
-from thinktrim.tasks import Outcome, Task
-from thinktrim.thinking import Solution, Thinker
+from thinktrim.store import latest
+from thinktrim.store.files import digest
+from thinktrim.store.folders import read_folder, write_folder
+from thinktrim.store.rollouts import Shards
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import numpy as np
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.solve import PolicyName
 from thinktrim.errors import UserError, first_line
-from thinktrim.files import replacing
-from thinktrim.model import Identity
+from thinktrim.models.model import Identity
 from thinktrim.regressor.calibration import Calibration
 from thinktrim.regressor.network import Network
 from thinktrim.regressor.policies import DynamicPolicy, StaticPolicy
+from thinktrim.store.files import replacing
 
 FORMAT = 1
 FILE = "regressor.pkl"

@@ -11,20 +11,20 @@ from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.evaluate import LEVEL_WEIGHTS, OUTPUTS, PASS_AT, EvaluateConfig
 from thinktrim.configs.languages import LANGUAGES, Language
 from thinktrim.configs.model import Sampling
+from thinktrim.data.problems import Problem
 from thinktrim.engines import Job, Request
 from thinktrim.errors import UserError
-from thinktrim.evaluate import chosen_problems, estimates, save_scores
-from thinktrim.files import digest
-from thinktrim.folders import write_folder
-from thinktrim.generation import generate, run_settings
+from thinktrim.generation.generate import generate, run_settings
+from thinktrim.generation.jobs import Outcome, Task
+from thinktrim.generation.thinking import Solution
 from thinktrim.metrics import Estimate, accuracy
-from thinktrim.model import Model
-from thinktrim.problems import Problem
-from thinktrim.rollouts import Shards
+from thinktrim.models.model import Model
 from thinktrim.rp_opsd.scores import pass_at, problem_scores, weighted_by_level
 from thinktrim.rp_opsd.views import ask
-from thinktrim.tasks import Outcome, Task
-from thinktrim.thinking import Solution
+from thinktrim.stages.evaluate import chosen_problems, estimates, save_scores
+from thinktrim.store.files import digest
+from thinktrim.store.folders import write_folder
+from thinktrim.store.rollouts import Shards
 
 
 def main(config: EvaluateConfig) -> None:

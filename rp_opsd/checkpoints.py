@@ -16,7 +16,7 @@ from peft import set_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from thinktrim.model import ADAPTER_FILES
+from thinktrim.models.model import ADAPTER_FILES
 from thinktrim.rp_opsd.progress import Progress
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 import json
 from dataclasses import replace
 
-from thinktrim import evaluate
 from thinktrim.configs.distill import DISTILL_MODEL
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.errors import UserError
-from thinktrim.model import ADAPTER_FILES, check_adapter
+from thinktrim.models.model import ADAPTER_FILES, check_adapter
 from thinktrim.rp_opsd import benchmarks
+from thinktrim.stages import evaluate
 
 
 def main(config: EvaluateConfig) -> None:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from thinktrim.configs.distill import GUARD_MARGIN, GUARD_STANDARD_ERRORS
 from thinktrim.configs.languages import Language
+from thinktrim.generation.workers.tabulation import grade_rows
 from thinktrim.grading import Grader
-from thinktrim.prompts import Prompter
+from thinktrim.models.prompts import Prompter
 from thinktrim.rp_opsd.scores import problem_scores
-from thinktrim.workers.tabulation import grade_rows
 
 type Scores = dict[str, list[Any]]  # each held-out problem's; accuracy is None without a gold
 

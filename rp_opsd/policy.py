@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from thinktrim.configs.distill import PROJECTIONS, DistillConfig
 from thinktrim.errors import UserError, first_line
-from thinktrim.model import Model
-from thinktrim.weights import load_weights
+from thinktrim.models.model import Model
+from thinktrim.models.weights import load_weights
 
 type Pair = tuple[list[int], list[int]]  # a prompt and its completion
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from thinktrim.configs.distill import PROGRESS
-from thinktrim.files import write_json
+from thinktrim.store.files import write_json
 
 
 @dataclass

@@ -11,10 +11,10 @@ import pandas as pd
 
 from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
 from thinktrim.configs.distill import DistillConfig
+from thinktrim.data.problems import Problem
+from thinktrim.data.problems.cells import gold_answer, problem_text
+from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
 from thinktrim.errors import UserError
-from thinktrim.problems import Problem
-from thinktrim.problems.cells import gold_answer, problem_text
-from thinktrim.tables import columns_named, find_column, name_rows, read_table
 
 ANSWERS = [name for name in chain(*ANSWER_COLUMNS) if name not in SOLUTION_COLUMNS]
 APPROVALS = ("true", "1", "1.0", "yes")

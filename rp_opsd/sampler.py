@@ -12,7 +12,7 @@ from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.model import Sampling
 from thinktrim.engines import Request, complete, uses_vllm
 from thinktrim.engines.on_transformers import TransformersEngine
-from thinktrim.model import Model
+from thinktrim.models.model import Model
 from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.views import Views
 

@@ -9,7 +9,7 @@ from py3langid import classify
 
 from thinktrim.configs.languages import Language
 from thinktrim.metrics import Estimate, by_problem, resampled_means
-from thinktrim.prompts import CLOSE
+from thinktrim.models.prompts import CLOSE
 
 # Inline maths has no space inside its dollar signs; in "$5 and $6", the text between is prose.
 MATHS = re.compile(r"\$\$[^$]*\$\$|\$(?!\s)[^$\n]*(?<!\s)\$|\\[a-zA-Z]+")

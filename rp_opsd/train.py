@@ -7,9 +7,9 @@ from pathlib import Path
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
+from thinktrim.data.hub import dataset_files
 from thinktrim.errors import UserError
-from thinktrim.hub import dataset_files
-from thinktrim.model import Model
+from thinktrim.models.model import Model
 from thinktrim.rp_opsd.views import Views
 
 

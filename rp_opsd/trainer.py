@@ -17,9 +17,7 @@ from thinktrim.configs.distill import GUARD_STANDARD_ERRORS, DistillConfig, Reci
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.engines import Request
 from thinktrim.errors import UserError
-from thinktrim.files import digest
-from thinktrim.folders import write_folder
-from thinktrim.model import Model
+from thinktrim.models.model import Model
 from thinktrim.report.distillation import write_distillation
 from thinktrim.rp_opsd import checkpoints, guard
 from thinktrim.rp_opsd.gate import Moments
@@ -29,6 +27,8 @@ from thinktrim.rp_opsd.progress import Progress
 from thinktrim.rp_opsd.rows import Row, hold_out, row_at
 from thinktrim.rp_opsd.sampler import Sampler, requests_for, start_sampler
 from thinktrim.rp_opsd.views import Views
+from thinktrim.store.files import digest
+from thinktrim.store.folders import write_folder
 
 log = logging.getLogger(__name__)
 

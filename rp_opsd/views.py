@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from thinktrim.configs.languages import Language
-from thinktrim.prompts import Prompter
+from thinktrim.models.prompts import Prompter
 
 
 @dataclass(frozen=True)

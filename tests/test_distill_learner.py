@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
-from thinktrim.model import Model
+from thinktrim.models.model import Model
 from thinktrim.rp_opsd.learner import Learner, start_accelerator
 from thinktrim.rp_opsd.policy import Policy
 from thinktrim.rp_opsd.sampler import merged_weights, requests_for, start_sampler
@@ -107,7 +107,7 @@ def test_the_end_token_is_taught_though_it_is_also_the_pad(build):
 
 def test_in_bfloat16_small_updates_survive_and_the_base_is_untouched(build, monkeypatch):
     _, exact = gradient_of_update(build()[1])
-    monkeypatch.setattr("thinktrim.weights.best_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr("thinktrim.models.weights.best_dtype", lambda _: torch.bfloat16)
     model, learner = build(float32=False, engine="transformers", max_new_tokens=4)
     network, computed = learner.policy.network, set()
     next(iter(learner.policy.adapted_layers().values())).lora_A["default"].register_forward_hook(

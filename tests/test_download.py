@@ -14,12 +14,12 @@ import pandas as pd
 import pytest
 from huggingface_hub import constants, hf_api
 
-from thinktrim import download
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.hub import AIME_DATASET, MATH500_DATASET, MATH_DATASET, DownloadConfig
+from thinktrim.data.hub import model_folder
+from thinktrim.data.problems import load_problems
 from thinktrim.errors import UserError
-from thinktrim.hub import model_folder
-from thinktrim.problems import load_problems
+from thinktrim.stages import download
 
 COMMIT = "c" * 40
 MODEL = {

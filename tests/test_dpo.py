@@ -20,14 +20,14 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from thinktrim import latest
 from thinktrim.cli import main
 from thinktrim.configs.model import ModelConfig
+from thinktrim.data.problems import split_of
 from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
-from thinktrim.folders import read_folder, write_folder
-from thinktrim.model import ADAPTER_FILES, Model
-from thinktrim.problems import split_of
+from thinktrim.models.model import ADAPTER_FILES, Model
+from thinktrim.store import latest
+from thinktrim.store.folders import read_folder, write_folder
 
 PROBLEMS = [f"What is 7 + {n} - {n}?" for n in range(90)]
 OUT = Path("qwen-1.5B-dpo-lora")

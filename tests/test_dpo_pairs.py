@@ -8,15 +8,15 @@ import pytest
 
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.model import ModelConfig
+from thinktrim.data.problems import Problem, split_of
+from thinktrim.data.tables import write_table
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.cleaning import Cleaner
 from thinktrim.fine_tuning_dpo.pairs import Pairing
 from thinktrim.fine_tuning_dpo.solutions import Attempt, from_table
 from thinktrim.grading.boxes import last_box
-from thinktrim.model import Model
-from thinktrim.problems import Problem, split_of
-from thinktrim.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION
-from thinktrim.tables import write_table
+from thinktrim.models.model import Model
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION
 
 PROBLEM = Problem("id", "What is 3 + 4?", "7", "train", None)
 CHECKS = "Three and four make seven. " + "Let me check that again. " * 6

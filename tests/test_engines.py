@@ -10,11 +10,11 @@ from transformers import AutoModelForCausalLM
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS
+from thinktrim.data.problems import load_problems
 from thinktrim.engines import Request, complete, run_jobs
+from thinktrim.generation.thinking import Thinker
 from thinktrim.grading.boxes import last_box
-from thinktrim.model import Model
-from thinktrim.problems import load_problems
-from thinktrim.thinking import Thinker
+from thinktrim.models.model import Model
 
 GREEDY, WARM = Sampling(temperature=0), Sampling(temperature=1.5, top_p=1)
 PROBLEMS = load_problems(DataConfig(data="demo", limit=48))
@@ -199,7 +199,7 @@ def test_transformers_runs_other_architectures(tiny, changes):
 
 
 def test_transformers_runs_in_bfloat16(tiny, monkeypatch):
-    monkeypatch.setattr("thinktrim.weights.best_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr("thinktrim.models.weights.best_dtype", lambda _: torch.bfloat16)
     model = Model(ModelConfig(model=str(tiny()), engine="transformers", batch_size=16))
     solutions = solve_all(model, 10, states_every=20)
     assert model.engine.model.dtype == torch.bfloat16

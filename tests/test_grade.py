@@ -15,18 +15,19 @@ import pytest
 
 from benchmarks import commands
 from tests.test_sweep import fail_after, states, table
-from thinktrim import generation, grade, regrade
 from thinktrim.configs.data import TABLE_SUFFIXES
 from thinktrim.configs.model import ModelConfig
+from thinktrim.data.tables import read_table, write_table
 from thinktrim.fine_tuning_dpo.solutions import from_sweep
-from thinktrim.folders import read_folder
+from thinktrim.generation import generate as generation
+from thinktrim.generation.workers import tabulation
 from thinktrim.grading import Grader
-from thinktrim.model import Model
+from thinktrim.models.model import Model
 from thinktrim.regressor.labels import read_sweep
 from thinktrim.report.arms import arrange
-from thinktrim.rollouts import Shards
-from thinktrim.tables import read_table, write_table
-from thinktrim.workers import tabulation
+from thinktrim.stages import grade, regrade
+from thinktrim.store.folders import read_folder
+from thinktrim.store.rollouts import Shards
 
 ROWS = [
     {"id": "007", "Response": r"\boxed{3} no</think>So \boxed{0.5}.", "Final Answer": "1/2"},

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from thinktrim import latest
 from thinktrim.errors import UserError
+from thinktrim.store import latest
 
 
 @pytest.mark.parametrize("content", ["", '{"sweep": ', "7"])

@@ -1,37 +1,44 @@
-"""Imports go one way: entry points, then stages, then shared code, then configs."""
+"""Imports go one way: entry points, then stages and methods, then shared code, then configs."""
 
 import re
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
-STAGES = {"regressor", "fine_tuning_dpo", "rp_opsd"}
-ABOVE = {"run", "serve"}
+METHODS = {"regressor", "fine_tuning_dpo", "rp_opsd"}
+# A folder may import the folders of the layers above it in this list.
+LAYERS = [
+    {"configs"},
+    {"errors"},
+    {"grading", "metrics", "store", "data"},
+    {"models", "engines"},
+    {"generation"},
+    {"report"},
+    {"stages"},
+    METHODS,
+    {"serve", "stages/run"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+MODULES = {
+    **{p.relative_to(ROOT / "src/thinktrim"): p for p in (ROOT / "src/thinktrim").rglob("*.py")},
+    **{
+        p.relative_to(ROOT): p for name in {"configs", *METHODS} for p in (ROOT / name).glob("*.py")
+    },
+}
 
 
 def imported(path):
-    text = path.read_text()
-    names = re.findall(r"^\s*(?:from|import) thinktrim\.(\w+)", text, re.MULTILINE)
-    listed = re.findall(r"^\s*from thinktrim import (.+)", text, re.MULTILINE)
-    return {*names, *re.findall(r"\w+", " ".join(listed))}
+    text = path.read_text().replace("from thinktrim.cli import script", "")  # a method's script
+    return set(re.findall(r"^\s*(?:from|import) thinktrim(?:\.| import )(\w+)", text, re.MULTILINE))
 
 
-def imports_of(folder, *leaving_out):
-    paths = [
-        path
-        for path in (ROOT / folder).rglob("*.py")
-        if not {*path.relative_to(ROOT).parts} & {*leaving_out}
-    ]
-    return set().union(*map(imported, paths))
-
-
-def test_configs_import_only_each_other():
-    assert imports_of("configs") == {"configs"}
-
-
-def test_shared_code_imports_no_stage():
-    assert not imports_of("src/thinktrim", "run.py", "serve") & (STAGES | ABOVE)
-
-
-def test_no_stage_imports_another():
-    for stage in STAGES:
-        assert imports_of(stage) & (STAGES | ABOVE) == {stage}
+@pytest.mark.parametrize("module", sorted(MODULES), ids=str)
+def test_a_module_imports_only_its_own_layer_and_those_before(module):
+    name = module.with_suffix("")
+    home = name.as_posix() if name.as_posix() in LEVELS else name.parts[0]
+    others = imported(MODULES[module]) - {home}
+    assert {other for other in others if LEVELS[other] > LEVELS[home]} == set()
+    assert home not in METHODS or not others & METHODS

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thinktrim.configs.data import DataConfig, ProblemsConfig
+from thinktrim.data.problems import Problem, load_problems, show, split_of
+from thinktrim.data.problems.demo import demo_problems
+from thinktrim.data.problems.sampling import sample
 from thinktrim.errors import UserError
-from thinktrim.problems import Problem, load_problems, show, split_of
-from thinktrim.problems.demo import demo_problems
-from thinktrim.problems.sampling import sample
 
 
 @pytest.fixture
@@ -155,7 +155,7 @@ def test_a_folder_is_its_tables_in_order(tmp_path):
 def test_a_mistyped_path_is_refused_before_any_heavy_import(tmp_path, name):
     script = (
         "import sys; sys.modules.update(pandas=None, huggingface_hub=None)\n"
-        "from thinktrim.problems.show import ProblemsConfig, main\n"
+        "from thinktrim.data.problems.show import ProblemsConfig, main\n"
         f"main(ProblemsConfig(data={name!r}))"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)

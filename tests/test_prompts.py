@@ -3,8 +3,8 @@ import pytest
 from thinktrim.configs.hub import L1_MODEL, R1_MODEL
 from thinktrim.configs.model import ModelConfig
 from thinktrim.errors import UserError
-from thinktrim.model import Model
-from thinktrim.prompts import detect_style
+from thinktrim.models.model import Model
+from thinktrim.models.prompts import detect_style
 
 ASK = "1 + 1? Let's think step by step and output the final answer within \\boxed{}."
 

@@ -15,7 +15,7 @@ import pytest
 
 from thinktrim.cli import COMMANDS, main
 from thinktrim.configs.data import DataConfig
-from thinktrim.problems import load_problems
+from thinktrim.data.problems import load_problems
 
 ROOT = Path(__file__).parents[1]
 MARKUP = '<script>alert(1)</script><img src="x">'

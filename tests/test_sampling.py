@@ -8,7 +8,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from thinktrim.configs.model import Sampling
 from thinktrim.engines.sampling import sample
-from thinktrim.weights import best_device
+from thinktrim.models.weights import best_device
 
 ON_GPU = torch.cuda.is_available()
 

@@ -18,17 +18,19 @@ import psutil
 import pytest
 
 from tests.test_sweep import KEY, command, fail_after, states, table
-from thinktrim import engines, generation, sizing
+from thinktrim import engines
 from thinktrim.configs.model import ModelConfig
+from thinktrim.data.problems.demo import demo_problems
 from thinktrim.engines.on_transformers import TransformersEngine
 from thinktrim.errors import UserError
-from thinktrim.folders import read_folder
-from thinktrim.problems.demo import demo_problems
-from thinktrim.sizing import GIB, Footprint, Gpu, cache_bytes, default_replicas
-from thinktrim.tasks import Task
-from thinktrim.workers import crew, host
-from thinktrim.workers.crew import Deal
-from thinktrim.workers.worker import Worker
+from thinktrim.generation import generate as generation
+from thinktrim.generation.jobs import Task
+from thinktrim.generation.workers import crew, host
+from thinktrim.generation.workers.crew import Deal
+from thinktrim.generation.workers.worker import Worker
+from thinktrim.models import sizing
+from thinktrim.models.sizing import GIB, Footprint, Gpu, cache_bytes, default_replicas
+from thinktrim.store.folders import read_folder
 
 SMALL = ("--limit", 12, "--batch-size", 2, "--budgets", 5, 10, "--every", 10)
 

@@ -25,10 +25,9 @@ from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.serve import KEY_VARIABLE, MAX_BODY_BYTES, ServeConfig
 from thinktrim.configs.solve import SolveConfig
+from thinktrim.data.problems import load_problems
 from thinktrim.errors import UserError
-from thinktrim.folders import write_folder
-from thinktrim.model import Model
-from thinktrim.problems import load_problems
+from thinktrim.models.model import Model
 from thinktrim.regressor.calibration import Calibration
 from thinktrim.regressor.network import Network
 from thinktrim.regressor.policies import LEARNT_PRICES, DynamicPolicy, StaticPolicy
@@ -39,6 +38,7 @@ from thinktrim.serve.guard import listen
 from thinktrim.serve.reply import Reply, Text
 from thinktrim.serve.server import Server, url_of
 from thinktrim.serve.service import open_run
+from thinktrim.store.folders import write_folder
 
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 PROBLEMS = load_problems(DataConfig(data="demo", limit=16))

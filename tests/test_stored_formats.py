@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from tests.fixtures.make import DISTILL, MODEL, SWEEP
-from thinktrim.folders import read_folder
 from thinktrim.regressor.labels import read_sweep
 from thinktrim.regressor.storage import load_regressor
-from thinktrim.rollouts import ROLLOUTS, STATES, Shards
+from thinktrim.store.folders import read_folder
+from thinktrim.store.rollouts import ROLLOUTS, STATES, Shards
 
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 

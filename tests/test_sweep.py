@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from thinktrim import generation, rollouts
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.sweep import ANSWER_TOKENS
 from thinktrim.engines.on_transformers import TransformersEngine
-from thinktrim.folders import read_folder, write_folder
-from thinktrim.model import Model
+from thinktrim.generation import generate as generation
+from thinktrim.models.model import Model
+from thinktrim.store import rollouts
+from thinktrim.store.folders import read_folder, write_folder
 
 KEY = ["problem_id", "sample", "budget"]
 HOME = Path("generated/math")

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thinktrim.configs.data import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, MAX_ROWS, TABLE_SUFFIXES
+from thinktrim.data.tables import find_column, json_rows, name_rows, read_table, write_table
 from thinktrim.errors import UserError
-from thinktrim.tables import find_column, json_rows, name_rows, read_table, write_table
 
 ROWS = [["Add 3, then 4.", "007"], ["Halve one; é?", "1/2"], ["Sodium?", "NA"]]
 CSV = 'problem,answer\n"Add 3, then 4.",007\nHalve one; é?,1/2\nSodium?,NA\n'
@@ -213,7 +213,7 @@ def test_json_is_read_the_same_through_a_small_window(tmp_path, monkeypatch):
 MEASURED = """
 import pathlib, sys
 from thinktrim.errors import UserError
-from thinktrim.tables import read_table
+from thinktrim.data.tables import read_table
 for path in pathlib.Path(sys.argv[1]).iterdir():
     try:
         read_table(path)

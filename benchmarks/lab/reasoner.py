@@ -12,7 +12,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 from benchmarks.lab.task import MOST_STEPS, distinct_chains, draw_chain, write_problems
-from thinktrim.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN, Prompter
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN, Prompter
 
 END, UNKNOWN = "<end>", "<unknown>"
 TEMPLATE = "{{ messages[0].content }}{% if add_generation_prompt %}<think>{% endif %}"

@@ -29,7 +29,7 @@ from benchmarks.lab.reasoner import (
 from benchmarks.lab.task import STEP_WORDS, Chain, draw_chain
 from thinktrim.configs.evaluate import SCORES
 from thinktrim.configs.languages import LANGUAGES
-from thinktrim.prompts import CLOSE, FINAL_ANSWER, Prompter
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, Prompter
 from thinktrim.rp_opsd.views import Views, ask
 
 SWAHILI, ENGLISH = LANGUAGES["swa"], LANGUAGES["eng"]

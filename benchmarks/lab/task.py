@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from thinktrim.problems import split_of
-from thinktrim.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.data.problems import split_of
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
 
 MODULUS = 7
 MOST_STEPS = 10

@@ -18,8 +18,8 @@ from thinktrim.engines.interface import (
     together,
 )
 from thinktrim.errors import UserError
-from thinktrim.prompts import Markers
-from thinktrim.sizing import GIB, cache_bytes, weight_bytes
+from thinktrim.models.prompts import Markers
+from thinktrim.models.sizing import GIB, cache_bytes, weight_bytes
 
 __all__ = [
     "Engine",
@@ -81,7 +81,7 @@ def start_engine(
         return VllmEngine(config, folder, markers, length, **share)
 
     from thinktrim.engines.on_transformers import TransformersEngine
-    from thinktrim.weights import load_for_generation
+    from thinktrim.models.weights import load_for_generation
 
     engine = TransformersEngine(load_for_generation(config, folder), markers, config.batch_size)
     if config.adapter:

@@ -10,7 +10,7 @@ import torch
 
 from thinktrim.engines.interface import Request, StopRule
 from thinktrim.engines.replay import Replayed
-from thinktrim.prompts import Markers
+from thinktrim.models.prompts import Markers
 
 UNCUT = -1  # the ticket of a request that is left alone
 TICKETS = 1 << 20  # reused in turn, long after their requests have ended

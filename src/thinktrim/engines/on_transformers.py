@@ -16,9 +16,9 @@ from thinktrim.engines.interface import Request, StopRule, shared_length
 from thinktrim.engines.sampling import sample
 from thinktrim.engines.slots import Saved, SlotCache
 from thinktrim.errors import UserError
-from thinktrim.prompts import Markers
-from thinktrim.sizing import token_bytes
-from thinktrim.weights import describe
+from thinktrim.models.prompts import Markers
+from thinktrim.models.sizing import token_bytes
+from thinktrim.models.weights import describe
 
 PREFILL_TOKENS = 768  # a pass this size keeps a CPU busy, and its sorted rows need little padding
 

@@ -9,11 +9,11 @@ from typing import Literal
 import pandas as pd
 
 from thinktrim.configs.fit import MAX_ACCURACY_LOSS
+from thinktrim.data.problems import Problem
 from thinktrim.errors import UserError
-from thinktrim.folders import MANIFEST, RunFolder, read_folder
 from thinktrim.metrics import by_problem
-from thinktrim.problems import Problem
-from thinktrim.rollouts import Shards, read_shard
+from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
+from thinktrim.store.rollouts import Shards, read_shard
 
 
 @dataclass(eq=False)

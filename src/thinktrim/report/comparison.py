@@ -12,15 +12,15 @@ from matplotlib.ticker import PercentFormatter
 
 from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.report import ReportConfig
-from thinktrim.files import write_json
-from thinktrim.folders import FORMAT, RunFolder
 from thinktrim.metrics import points
-from thinktrim.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
 from thinktrim.report.arms import Arm, Trial, arrange, gather
 from thinktrim.report.charts import COLOURS, GREY, chart
 from thinktrim.report.distillation import write_distillation
 from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
+from thinktrim.store.files import write_json
+from thinktrim.store.folders import FORMAT, RunFolder
 
 EXAMPLES = 40
 ROW_ORDER = ("base", "method", "baseline", "fixed")

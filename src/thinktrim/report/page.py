@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from thinktrim.files import replacing
+from thinktrim.store.files import replacing
 
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent),

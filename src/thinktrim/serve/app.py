@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from thinktrim.configs.serve import CHUNK_SECONDS, MAX_BODY_BYTES
+from thinktrim.data.problems import Problem
 from thinktrim.engines import Request
-from thinktrim.problems import Problem
 from thinktrim.serve.protocol import Chat, Refusal, read_chat
 from thinktrim.serve.reply import Reply
 from thinktrim.serve.service import Service

@@ -7,9 +7,9 @@ from typing import Any, cast
 from tokenizers.decoders import DecodeStream
 
 from thinktrim.engines import Job, Request
+from thinktrim.generation.thinking import Solution, Watcher
 from thinktrim.grading.boxes import last_box
-from thinktrim.prompts import FINAL_ANSWER, Prompter
-from thinktrim.thinking import Solution, Watcher
+from thinktrim.models.prompts import FINAL_ANSWER, Prompter
 
 
 class Reply:

@@ -8,15 +8,15 @@ from thinktrim.configs.languages import LANGUAGES, Language
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.serve import NO_POLICY, NO_THINKING, ServeConfig
 from thinktrim.configs.sweep import BUDGETS, REPLY_TOKENS
+from thinktrim.data.problems import Problem
 from thinktrim.engines import Job
 from thinktrim.errors import UserError
-from thinktrim.folders import MANIFEST, RunFolder, read_folder
-from thinktrim.model import ADAPTER_FILES, Identity, Model, check_adapter
-from thinktrim.problems import Problem
+from thinktrim.generation.thinking import Solution, Thinker
+from thinktrim.models.model import ADAPTER_FILES, Identity, Model, check_adapter
 from thinktrim.regressor.solve import Policy
 from thinktrim.regressor.storage import FILE, load_regressor
 from thinktrim.rp_opsd.views import ask
-from thinktrim.thinking import Solution, Thinker
+from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.interface import Request, StopRule
 from thinktrim.engines.on_vllm.burst import Burst
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
-from thinktrim.prompts import Markers
-from thinktrim.weights import best_device, describe
+from thinktrim.models.prompts import Markers
+from thinktrim.models.weights import best_device, describe
 
 BURST = 32
 PLAN_TOKENS = 8192  # few enough that a wave of forks takes several plans, which overlap

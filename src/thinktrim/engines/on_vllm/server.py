@@ -14,7 +14,7 @@ from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.engines.interface import Request
 from thinktrim.engines.on_vllm.settings import prepare, sampling_params, starting
 from thinktrim.engines.on_vllm.tap import Tap, WorkerExtension
-from thinktrim.prompts import Markers
+from thinktrim.models.prompts import Markers
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

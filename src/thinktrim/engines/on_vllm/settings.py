@@ -10,8 +10,8 @@ from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request
 from thinktrim.errors import UserError, first_line
-from thinktrim.prompts import Markers
-from thinktrim.weights import adapter_rank
+from thinktrim.models.prompts import Markers
+from thinktrim.models.weights import adapter_rank
 
 TESTED_VERSION = "0.26."
 MAX_REQUESTS = 1024

@@ -8,7 +8,7 @@ import torch
 
 from thinktrim.engines.cutter import UNCUT, Cutter, to_device
 from thinktrim.engines.interface import StopRule
-from thinktrim.prompts import Markers
+from thinktrim.models.prompts import Markers
 
 
 class WorkerExtension:

@@ -1,0 +1,1 @@
+"""What users bring: problems, tables, and downloads from the hub."""

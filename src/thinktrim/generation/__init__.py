@@ -1,0 +1,1 @@
+"""From one solution to a whole job, in this process or in workers."""

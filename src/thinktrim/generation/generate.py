@@ -1,0 +1,177 @@
+"""Generates what a run folder still lacks. However many engines work, only this process writes."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from importlib.util import find_spec
+from typing import Any, Self
+
+import pyarrow as pa
+from tqdm import tqdm
+
+from thinktrim.configs.model import DrawConfig, Sampling
+from thinktrim.data.problems import Problem
+from thinktrim.engines import Job, StopRule
+from thinktrim.errors import UserError
+from thinktrim.generation.jobs import Method, Outcome, Task
+from thinktrim.generation.workers import host
+from thinktrim.generation.workers.crew import Crew
+from thinktrim.generation.workers.shipping import pack
+from thinktrim.generation.workers.solver import Solver
+from thinktrim.generation.workers.tabulation import Batch
+from thinktrim.models.model import Model
+from thinktrim.store.files import digest
+from thinktrim.store.folders import RunFolder
+from thinktrim.store.rollouts import Shards
+
+log = logging.getLogger(__name__)
+
+SHARD_SECONDS = 15  # the most finished work that a kill can cost
+SHARD_TASKS = 512
+# An engine starts about this many solutions together, and the quickest of them foretell nothing.
+FIRST_WAVE = {"vllm": 512, "transformers": 32}
+
+
+def run_settings(
+    model: Model, problems: Sequence[Problem], sampling: Sampling, draws: DrawConfig
+) -> dict[str, Any]:
+    """What decides the results of any generating stage. Engine and batch size do not."""
+    return {
+        "model_weights": model.identity.weights,
+        "adapter_weights": model.identity.adapter_weights,
+        "style": model.identity.style,
+        "data": describe_data(problems),
+        **asdict(sampling),
+        "samples": draws.samples,
+        "seed": draws.seed,
+    }
+
+
+def describe_data(problems: Sequence[Problem]) -> str:
+    content = repr(sorted((p.id, p.answer or "", p.difficulty or "") for p in problems))
+    return f"{len(problems)} problems ({digest(content.encode())})"
+
+
+def generate(
+    folder: RunFolder,
+    model: Model,
+    problems: Sequence[Problem],
+    job: Callable[[Task], Job[Outcome]],
+    rule: StopRule | None = None,
+    *,
+    requests_a_task: int = 1,
+) -> None:
+    """`requests_a_task` is how many long requests a job runs side by side."""
+    samples, seed = folder.settings["samples"], folder.settings["seed"]
+    shards = Shards(folder)
+    shards.save_problems(problems)
+    folder.record(model=asdict(model.identity), tasks=len(problems) * samples)
+    finished = shards.recover()
+    # Seeded by the problem and not its place, so every stage and every resume draws alike.
+    tasks = [
+        Task(problem, sample, _seed(seed, problem.id, sample))
+        for problem in problems
+        for sample in range(samples)
+        if (problem.id, sample) not in finished
+    ]
+    if not tasks:
+        return
+
+    method, crew = Method(job, rule), _crew(model, len(tasks) * requests_a_task)
+    recorder = Recorder(shards, len(finished))
+    if crew is None:
+        with recorder, Solver(model) as solver:
+            recorder.start(solver.engine.name, solver.engine.device_name, engines=1)
+            solver.solve(method, tasks, recorder.add, idle=recorder.save_if_due)
+        return
+    try:
+        with recorder:
+            for engine, batches in crew.solve(pack(method, model), tasks):
+                recorder.start(*engine, engines=len(crew.lines))
+                for batch in batches:
+                    recorder.add(batch)
+                recorder.save_if_due()
+    except BaseException:
+        model.close()  # its workers still hold tasks
+        raise
+
+
+def _seed(*parts: object) -> int:
+    return int(digest(repr(parts).encode())[:14], 16)
+
+
+def _crew(model: Model, requests: int) -> Crew | None:
+    """The model's first job decides how many engines it has, for as long as it is open."""
+    if model.started:
+        return model.crew
+    if model.scale.ray_address is None:
+        model.crew = host.start_crew(model, requests)
+    elif find_spec("ray") is None:
+        raise UserError("--ray-address needs Ray; pip install 'thinktrim[ray]', or drop the flag.")
+    else:
+        from thinktrim.generation.workers import cluster
+
+        model.crew = cluster.start_crew(model, requests)
+    return model.crew
+
+
+class Recorder:
+    """Gathers batches into shards, and saves the rest however the run ends."""
+
+    def __init__(self, shards: Shards, finished: int) -> None:
+        self.shards, self.folder, self.finished = shards, shards.folder, finished
+        self.bar: tqdm | None = None
+        self.pending: list[Batch] = []
+        self.timeouts = 0
+
+    def start(self, engine: str, device: str, engines: int) -> None:
+        """The clock runs from the first time that an engine is ready."""
+        if self.bar is not None:
+            return
+        self.folder.record(engine=engine, device=device, engines=engines)
+        self.saved_at, tasks = time.monotonic(), self.folder.facts["tasks"]
+        first_wave = min(FIRST_WAVE[engine] * engines, (tasks - self.finished) // 2)
+        self.foretells_at = self.finished + first_wave
+        self.bar = tqdm(
+            desc=self.folder.settings.get("type", self.folder.stage),
+            initial=self.finished,
+            total=tasks,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]",
+            unit=" solutions",
+            smoothing=0,  # solutions come in bursts, so only the overall rate tells the time left
+            mininterval=1,
+        )
+
+    def add(self, batch: Batch) -> None:
+        assert self.bar is not None
+        self.pending.append(batch)
+        if self.bar.n + len(batch.keys) >= self.foretells_at:
+            self.bar.bar_format = None  # tqdm's own, which has the time left
+        self.bar.update(len(batch.keys))
+        self.timeouts += batch.timeouts
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        tasks = sum(len(batch.keys) for batch in self.pending)
+        if tasks >= SHARD_TASKS or time.monotonic() - self.saved_at > SHARD_SECONDS:
+            self._save()
+
+    def _save(self) -> None:
+        batches, self.pending = self.pending, []
+        if batches:
+            states = [batch.states for batch in batches if batch.states is not None]
+            rollouts = pa.concat_tables(batch.rollouts for batch in batches)
+            self.shards.write(rollouts, pa.concat_tables(states) if states else None)
+        before, self.saved_at = self.saved_at, time.monotonic()
+        self.folder.add(seconds=self.saved_at - before, tokens=sum(b.tokens for b in batches))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            with self.bar:
+                self._save()
+        if self.timeouts:
+            log.warning("%d answers timed out in grading and count as wrong.", self.timeouts)

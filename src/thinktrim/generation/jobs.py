@@ -1,0 +1,47 @@
+"""What a generating stage asks for, and what its job gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thinktrim.data.problems import Problem
+from thinktrim.engines import Job, StopRule
+from thinktrim.generation.thinking import Solution
+
+type Key = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: Problem
+    sample: int
+    seed: int
+
+    @property
+    def key(self) -> Key:
+        return self.problem.id, self.sample
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A state, and the solution that comes of stopping to think there."""
+
+    position: int
+    state: np.ndarray
+    solution: Solution | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    solutions: dict[int, Solution]  # by budget
+    stops: list[Stop] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How each task is solved. It is pickled for other processes, so `job` is no closure."""
+
+    job: Callable[[Task], Job[Outcome]]
+    rule: StopRule | None = None

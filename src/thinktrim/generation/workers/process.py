@@ -1,0 +1,69 @@
+"""A worker as a child process, at the other end of a private socket pair."""
+
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from threading import Thread
+
+from thinktrim.generation.workers.crew import WorkerLost
+from thinktrim.generation.workers.shipping import Blueprint
+from thinktrim.generation.workers.worker import Call, Reply, Worker
+
+
+class ProcessLine:
+    def __init__(self, blueprint: Blueprint, environment: dict[str, str]) -> None:
+        self.connection, far_end = Pipe()
+        with far_end:
+            # Not `multiprocessing`, which would run the caller's script again. -P keeps the working
+            # folder off the import path.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(far_end.fileno())],
+                env=os.environ | environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is for the driver to handle
+            )
+        with suppress(OSError):  # the first call will find that it has died
+            self.connection.send(blueprint)
+
+    def call(self, call: Call) -> Reply:
+        try:
+            self.connection.send(call)
+            return self.connection.recv()
+        except (EOFError, OSError):
+            status = self.process.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise WorkerLost(cause) from None
+
+    def close(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+def main(connection: Connection) -> None:
+    os.register_at_fork(after_in_child=connection.close)  # or a fork would hide this one's death
+    worker = Worker(connection.recv())
+    Thread(target=_answer_calls, args=(worker, connection)).start()
+    worker.serve()
+
+
+def _answer_calls(worker: Worker, connection: Connection) -> None:
+    """However the driver ends, its socket closes, and that ends this process and its children."""
+    try:
+        while True:
+            connection.send(worker.answer(connection.recv()))
+    except (EOFError, OSError):
+        pass
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(Connection(int(sys.argv[1])))

@@ -1,0 +1,61 @@
+"""How a model and a method reach another process."""
+
+import pickle
+import socket
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, Self
+
+from thinktrim.configs.model import ModelConfig
+from thinktrim.errors import UserError
+from thinktrim.generation.jobs import Method
+from thinktrim.models.model import Identity, Model
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a worker needs to open the driver's model for itself."""
+
+    config: ModelConfig
+    identity: Identity
+    length: int
+    context: int
+    replicas: int
+
+    @classmethod
+    def of(cls, model: Model, replicas: int, /, **changes: Any) -> Self:
+        config = model.config.to(ModelConfig, style=model.identity.style, **changes)
+        return cls(config, model.identity, model.length, model.context, replicas)
+
+    def build(self) -> Model:
+        try:
+            model = Model(self.config)
+        except UserError as error:
+            raise UserError(f"On {socket.gethostname()}: {error}") from error
+        own, wanted = model.identity, self.identity
+        if (own.weights, own.adapter_weights) != (wanted.weights, wanted.adapter_weights):
+            raise UserError(
+                f"On {socket.gethostname()}, {wanted.name} has other weights than where the command"
+                " began; give every host the same copy."
+            )
+        model.longest, model.context, model.replicas = self.length, self.context, self.replicas
+        return model
+
+
+def pack(method: Method, model: Model) -> bytes:
+    """Everything goes by value but `model`, for which the worker puts its own."""
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            return "model" if value is model else None
+
+    Packer(packed := BytesIO()).dump(method)
+    return packed.getvalue()
+
+
+def unpack(packed: bytes, model: Model) -> Method:
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, _: str) -> Model:
+            return model
+
+    return Unpacker(BytesIO(packed)).load()

@@ -1,0 +1,1 @@
+"""A model: its identity, prompts, thinking markers and weights."""

@@ -1,6 +1,0 @@
-"""Problems and their gold answers, from a file, a folder, the hub or the built-in generator."""
-
-from thinktrim.problems.load import load_problems
-from thinktrim.problems.problem import Problem, split_of
-
-__all__ = ["Problem", "load_problems", "split_of"]

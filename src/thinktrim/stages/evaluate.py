@@ -1,0 +1,82 @@
+"""Scores a model or an adapter, writing the same rollouts as every other stage."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from thinktrim.configs.evaluate import SCORES, EvaluateConfig
+from thinktrim.configs.model import Sampling
+from thinktrim.data.problems import Problem, load_problems
+from thinktrim.engines import Job
+from thinktrim.errors import UserError
+from thinktrim.generation.generate import generate, run_settings
+from thinktrim.generation.jobs import Outcome, Task
+from thinktrim.generation.thinking import Thinker
+from thinktrim.metrics import Estimate, accuracy, by_problem, describe, mean
+from thinktrim.models.model import Model
+from thinktrim.store.files import write_json
+from thinktrim.store.folders import write_folder
+from thinktrim.store.rollouts import Shards
+
+
+def main(config: EvaluateConfig) -> None:
+    problems = chosen_problems(config)
+    with Model(config) as model:
+        rollouts = evaluate(config, model, problems)
+    save_scores(config, model, rollouts, estimates(by_problem(rollouts)))
+    print(describe(rollouts))
+
+
+def chosen_problems(config: EvaluateConfig) -> list[Problem]:
+    problems = [p for p in load_problems(config) if config.split in ("all", p.split)]
+    if not problems:
+        raise UserError(f"{config.data} has no {config.split} problems; use --split all.")
+    return problems
+
+
+def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
+    thinker = Thinker(model, config.to(Sampling))
+    thinker.reserve(problems, config.budget)
+    settings = run_settings(model, problems, thinker.sampling, config) | {"budget": config.budget}
+    with write_folder(config.out, "evaluate", settings) as folder:
+        generate(folder, model, problems, partial(_within_budget, thinker, config.budget))
+        return Shards(folder).rollouts()
+
+
+def _within_budget(thinker: Thinker, budget: int, task: Task) -> Job[Outcome]:
+    solution = yield from thinker.solve(task.problem, budget, task.seed)
+    return Outcome(task, {budget: solution})
+
+
+def estimates(scores: pd.DataFrame) -> dict[str, Estimate]:
+    """The mean of each column of the problems' scores, with its interval."""
+    return {
+        name: (mean if "tokens" in str(name) else accuracy)(column.to_numpy(float))
+        for name, column in scores.items()
+    }
+
+
+def save_scores(
+    config: EvaluateConfig,
+    model: Model,
+    rollouts: pd.DataFrame,
+    scores: dict[str, Estimate],
+    **details: Any,
+) -> Path:
+    about = {
+        "benchmark": config.benchmark,
+        "data": config.data,
+        "language": config.language,
+        "model": model.identity.name,
+        "adapter": model.identity.adapter,
+        "problems": int(rollouts["problem_id"].nunique()),
+        "samples": config.samples,
+        "timed_out": int(rollouts["timed_out"].sum()),
+    }
+    path = config.scores or config.out / SCORES
+    write_json(path, about | {name: asdict(score) for name, score in scores.items()} | details)
+    return path

@@ -1,0 +1,88 @@
+"""Grades a run's solutions again, into a table or a new run folder. The run is only read."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from tqdm import tqdm
+
+from thinktrim.configs.data import TABLE_SUFFIXES, DataConfig
+from thinktrim.configs.grade import GradeConfig
+from thinktrim.data.problems import Problem, load_problems
+from thinktrim.data.tables import write_table
+from thinktrim.errors import UserError
+from thinktrim.generation.generate import describe_data
+from thinktrim.generation.workers.tabulation import grade_rows
+from thinktrim.grading import Grader
+from thinktrim.store.files import digest
+from thinktrim.store.folders import read_folder, write_folder
+from thinktrim.store.rollouts import ROLLOUTS, Shards, read_shard, write_shard
+
+log = logging.getLogger(__name__)
+
+
+def regrade(config: GradeConfig, grader: Grader) -> pd.DataFrame:
+    """Returns the rollouts with their new verdicts."""
+    source = Shards(read_folder(config.source, "sweep", "solve", "evaluate"))
+    if source.states_path and config.out.resolve().is_relative_to(source.states_path.resolve()):
+        raise UserError(f"--out would change the states of {config.source}; name another place.")
+    before = source.rollouts()
+    problems = _mended(source.problems(), config) if config.data else source.problems()
+    golds = {problem.id: problem.answer for problem in problems}
+    if not any(golds.values()):
+        raise UserError(f"{config.source} has no answers to grade against; give them with --data.")
+
+    if config.out.suffix.lower() in TABLE_SUFFIXES:
+        after = _graded(pa.Table.from_pandas(before, ROLLOUTS), golds, grader).to_pandas()
+        ids, texts = after["problem_id"], {problem.id: problem.text for problem in problems}
+        write_table(after.assign(problem=ids.map(texts), answer=ids.map(golds)), config.out)
+    else:
+        after = _write_run(source, problems, grader, config.out).rollouts()
+    log.info("Verdicts that changed: %d.", len(before[["correct"]].compare(after[["correct"]])))
+    return after
+
+
+def _mended(problems: list[Problem], config: GradeConfig) -> list[Problem]:
+    golds = {problem.id: problem.answer for problem in load_problems(config.to(DataConfig))}
+    known = [problem for problem in problems if problem.id in golds]
+    if not known:
+        raise UserError(
+            f"{config.data} holds none of the problems of {config.source};"
+            " they are matched by their text, so change only the answers."
+        )
+    changed = sum(golds[problem.id] != problem.answer for problem in known)
+    message = "%s answers %d of the run's %d problems, %d of them differently."
+    log.info(message, config.data, len(known), len(problems), changed)
+    return [replace(problem, answer=golds.get(problem.id, problem.answer)) for problem in problems]
+
+
+def _write_run(source: Shards, problems: list[Problem], grader: Grader, out: Path) -> Shards:
+    """Shards keep their names, so a second start replaces rows and cannot repeat them."""
+    run, golds = source.folder, {problem.id: problem.answer for problem in problems}
+    origin = digest("".join(source.names()).encode())
+    settings = run.settings | {"data": describe_data(problems)}
+    with write_folder(out, run.stage, settings, hint="use the same --data") as folder:
+        if folder.facts and folder.facts.get("graded_from") != origin:
+            raise UserError(f"{out} already holds another run; use another folder.")
+        facts = run.facts | {"graded_from": origin}
+        if source.states_path:
+            with write_folder(out / "_states", "states", {"sweep": run.facts["id"]}):
+                facts["states"] = "_states"
+        folder.record(**facts)
+        copy = Shards(folder)
+        copy.save_problems(problems)
+        for name in tqdm(source.names(), "grade", unit=" shards", delay=1):
+            for old, new in zip(source.twins(name), copy.twins(name), strict=True):
+                write_shard(_graded(read_shard(old), golds, grader), new)
+    return copy
+
+
+def _graded(shard: pa.Table, golds: dict[str, str | None], grader: Grader) -> pa.Table:
+    rows = shard.select([name for name in shard.schema.names if name != "state"]).to_pylist()
+    grade_rows(grader, rows, golds)
+    for name in ("correct", "timed_out"):
+        verdicts = pa.array([row[name] for row in rows], pa.bool_())
+        shard = shard.set_column(shard.schema.get_field_index(name), name, verdicts)
+    return shard

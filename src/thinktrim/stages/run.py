@@ -1,0 +1,132 @@
+"""The main job: sweep, fit, solve held-out problems and report, on one loaded model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from thinktrim.configs.data import DEMO_DATA, DataConfig
+from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.configs.fit import MAX_ACCURACY_LOSS, FitConfig
+from thinktrim.configs.hub import DEMO_MODEL, L1_MODEL, MATH_DATASET
+from thinktrim.configs.report import ReportConfig
+from thinktrim.configs.run import DEMONSTRATION, RunConfig
+from thinktrim.configs.solve import PolicyName, SolveConfig
+from thinktrim.configs.sweep import SweepConfig
+from thinktrim.data.problems import Problem, load_problems
+from thinktrim.engines import has_gpu
+from thinktrim.errors import UserError
+from thinktrim.fine_tuning_dpo.fine_tuning import dpo
+from thinktrim.fine_tuning_dpo.lesson import NothingToLearn
+from thinktrim.models.model import Model
+from thinktrim.regressor.fit import fit
+from thinktrim.regressor.solve import solve
+from thinktrim.regressor.storage import FILE, Regressor
+from thinktrim.report import comparison
+from thinktrim.stages.evaluate import evaluate
+from thinktrim.stages.sweep import sweep
+from thinktrim.store import latest
+from thinktrim.store.folders import write_folder
+
+log = logging.getLogger(__name__)
+
+
+def main(config: RunConfig) -> None:
+    config = _with_defaults(config)
+    assert config.model and config.data
+    out = config.out or Path(
+        "runs", f"{Path(config.model).resolve().name}-{Path(config.data).stem}"
+    )
+    problems = load_problems(config)
+    tests = [problem for problem in problems if problem.split == "test"]
+    if not tests or sum(problem.split == "train" for problem in problems) < 2:
+        raise UserError(f"{len(problems)} problems are too few to both fit and test; use more.")
+    demonstration = config.data == DEMO_DATA
+    if demonstration:
+        log.info("This is a demonstration on generated problems; --model and --data take your own.")
+
+    second = (
+        load_problems(DataConfig(data=config.transfer, limit=config.limit))
+        if config.transfer
+        else []
+    )
+
+    swept, fitted, notes = config.sweep or out / "sweep", out / "regressor", []
+    with Model(config) as model, write_folder(out, "run", {}) as folder:
+        sweep(config.to(SweepConfig, generated_dir=swept), model, problems)
+        log.info("Fitting the policies.")
+        regressor = fit(config.to(FitConfig, sweep=swept, out=fitted))
+        parts = [swept, fitted, *_solve(config, model, tests, regressor, fitted, out)]
+        if second:
+            parts.append(out / "transfer" / "sweep")
+            sweep(config.to(SweepConfig, generated_dir=parts[-1]), model, second)
+            parts += _solve(config, model, second, regressor, fitted, out / "transfer")
+        if config.dpo:
+            model.close()  # training needs the memory
+            try:
+                parts += _dpo(config, swept, second, out)
+            except NothingToLearn as reason:  # the other methods still deserve their report
+                notes.append(f"DPO is left out: {reason}")
+        folder.record_parts(parts, demonstration=demonstration, notes=notes)
+
+    latest.remember("sweep", swept)
+    latest.remember("regressor", fitted)
+    comparison.main(ReportConfig(runs=(out,), out=out))
+
+
+def _solve(
+    config: RunConfig,
+    model: Model,
+    problems: Sequence[Problem],
+    regressor: Regressor,
+    fitted: Path,
+    into: Path,
+) -> list[Path]:
+    kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
+    folders = [into / f"{kind}_regressor_results" for kind in kinds]
+    for kind, out in zip(kinds, folders, strict=True):
+        solving = config.to(SolveConfig, type=kind, regressor=fitted / FILE, out=out)
+        solve(solving, model, problems, regressor)
+    return folders
+
+
+def _dpo(config: RunConfig, swept: Path, second: Sequence[Problem], out: Path) -> list[Path]:
+    training = config.to(
+        DpoConfig,
+        data=None,
+        limit=None,
+        sweep=swept,
+        out=out / "dpo",
+        learning_rate=config.dpo_learning_rate,
+        epochs=config.dpo_epochs,
+        max_accuracy_loss=config.max_accuracy_loss or MAX_ACCURACY_LOSS,
+        gpu_memory_utilization=min(config.gpu_memory_utilization, DpoConfig.gpu_memory_utilization),
+    )
+    trained = dpo(training)
+    if not (second and trained and trained.facts["chosen"]):
+        return [training.out]
+    scoring = config.to(
+        EvaluateConfig,
+        adapter=training.out,
+        budget=max(config.budgets),
+        out=out / "transfer" / "dpo",
+    )
+    with Model(scoring) as model:
+        evaluate(scoring, model, second)
+    return [training.out, scoring.out]
+
+
+def _with_defaults(config: RunConfig) -> RunConfig:
+    if config.model and config.data:
+        return config
+    if has_gpu():
+        return replace(config, model=config.model or L1_MODEL, data=config.data or MATH_DATASET)
+    if not config.model and not config.data:
+        untouched = {
+            k: v for k, v in DEMONSTRATION.items() if getattr(config, k) == getattr(RunConfig, k)
+        }
+        if config.mean_tokens is not None:
+            untouched.pop("max_accuracy_loss")
+        config = replace(config, **untouched)  # type: ignore[arg-type]
+    return replace(config, model=config.model or DEMO_MODEL, data=config.data or DEMO_DATA)

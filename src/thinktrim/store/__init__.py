@@ -1,0 +1,1 @@
+"""Run folders, their shards, and writes that survive a kill."""
