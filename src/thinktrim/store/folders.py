@@ -17,6 +17,15 @@ from thinktrim.store.files import write_json
 FORMAT = 1
 MANIFEST = "_run.json"  # pandas skips names that start with an underscore
 PACKAGES = ("thinktrim", "torch", "transformers", "vllm", "peft", "trl", "flax", "math-verify")
+# Settings that 0.1.0 did not record, at the values that it ran with. These never change.
+UNRECORDED_SETTINGS = {
+    "clearly_longer": 1.2,
+    "least_progress": 0.02,
+    "guard_margin": 0.1,
+    "guard_standard_errors": 3,
+    "projections": ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
+    "train_on_test": True,
+}
 
 
 @dataclass
@@ -66,6 +75,11 @@ def read_folder(path: Path, *stages: str) -> RunFolder:
     return folder
 
 
+def predates(path: Path, stage: str, setting: str) -> bool:
+    """Whether `path` holds a run from before `setting` was recorded."""
+    return (path / MANIFEST).exists() and setting not in read_folder(path, stage).settings
+
+
 @contextmanager
 def write_folder(
     path: Path,
@@ -93,7 +107,8 @@ def write_folder(
             folder = RunFolder(path, stage, wanted, {}, _versions())
             folder.record()
         for name in wanted | folder.settings:
-            if (before := folder.settings.get(name)) != (now := wanted.get(name)):
+            before = folder.settings.get(name, UNRECORDED_SETTINGS.get(name))
+            if before != (now := wanted.get(name)):
                 raise UserError(
                     f"{path} was made with {name.replace('_', ' ')} {before}, not {now};"
                     f" {hint}, or use another folder."
