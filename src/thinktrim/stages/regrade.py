@@ -16,6 +16,7 @@ from thinktrim.errors import UserError
 from thinktrim.generation.generate import describe_data
 from thinktrim.generation.workers.tabulation import grade_rows
 from thinktrim.grading import Grader
+from thinktrim.store import latest
 from thinktrim.store.files import digest
 from thinktrim.store.folders import read_folder, write_folder
 from thinktrim.store.rollouts import ROLLOUTS, Shards, read_shard, write_shard
@@ -40,6 +41,8 @@ def regrade(config: GradeConfig, grader: Grader) -> pd.DataFrame:
         write_table(after.assign(problem=ids.map(texts), answer=ids.map(golds)), config.out)
     else:
         after = _write_run(source, problems, grader, config.out).rollouts()
+        if source.folder.stage == "sweep":
+            latest.remember("sweep", config.out)
     log.info("Verdicts that changed: %d.", len(before[["correct"]].compare(after[["correct"]])))
     return after
 

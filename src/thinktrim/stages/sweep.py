@@ -26,7 +26,8 @@ from thinktrim.store.rollouts import Shards
 def main(config: SweepConfig) -> None:
     second_set = isinstance(config, AimeSweepConfig) and latest.recall("sweep")
     if config.model is None:
-        model_name = read_folder(second_set).facts["model"]["name"] if second_set else L1_MODEL
+        first = second_set and read_folder(latest.require("sweep", "sweep"))
+        model_name = first.facts["model"]["name"] if first else L1_MODEL
         config = replace(config, model=model_name)
     problems = load_problems(config)
     with Model(config) as model:

@@ -23,15 +23,23 @@ def _read() -> dict[str, str]:
 
 
 def remember(kind: str, path: Path) -> None:
-    write_json(_note(), _read() | {kind: str(path.resolve())})
+    """What lies in the project is noted by a relative path, so that it can be copied or moved."""
+    path, project = path.resolve(), _note().parent
+    noted = path.relative_to(project) if path.is_relative_to(project) else path
+    write_json(_note(), _read() | {kind: str(noted)})
 
 
 def recall(kind: str) -> Path | None:
     path = _read().get(kind)
-    return Path(path) if path else None
+    return _note().parent / path if path else None
 
 
 def require(kind: str, command: str) -> Path:
-    if path := recall(kind):
-        return path
-    raise UserError(f"No {kind} was made here; run `thinktrim {command}`, or give --{kind}.")
+    """The latest of a kind, which is named, since the user did not choose it."""
+    remedy = f"run `thinktrim {command}`, or give --{kind}"
+    if (path := recall(kind)) is None:
+        raise UserError(f"No {kind} was made here; {remedy}.")
+    if not path.exists():
+        raise UserError(f"The latest {kind}, {path}, is no longer there; {remedy}.")
+    print(f"Using the latest {kind}, in {path}")
+    return path
