@@ -6,7 +6,7 @@ from dataclasses import replace
 from thinktrim.configs.distill import DISTILL_MODEL
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.errors import UserError
-from thinktrim.models.model import ADAPTER_FILES, check_adapter
+from thinktrim.models.adapters import ADAPTER_FILES, check_adapter
 from thinktrim.rp_opsd import benchmarks
 from thinktrim.stages import evaluate
 

@@ -11,10 +11,10 @@ from thinktrim.configs.model import ModelConfig, ScaleConfig, StyleName
 from thinktrim.data.hub import model_folder
 from thinktrim.engines import Engine, start_engine
 from thinktrim.errors import UserError, first_line
+from thinktrim.models.adapters import ADAPTER_FILES as ADAPTER_FILES
+from thinktrim.models.adapters import check_adapter, check_adapter_fits
 from thinktrim.models.prompts import Prompter, detect_style
 from thinktrim.models.sizing import Footprint, token_bytes, weight_bytes
-
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ class Model:
 
         if not tokenizer.is_fast:
             raise UserError(f"{config.model} has no tokenizer.json; convert its tokenizer to one.")
+
+        if adapter:
+            check_adapter_fits(adapter, self.folder, config.trust_remote_code)
 
         ends = [tokenizer.eos_token_id]
         if (self.folder / "generation_config.json").exists():
@@ -147,13 +150,6 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def check_adapter(folder: Path) -> Path:
-    for name in ADAPTER_FILES:
-        if not (folder / name).is_file():
-            raise UserError(f"There is no adapter at {folder}: {name} is missing; check the path.")
-    return folder.resolve()
 
 
 def fingerprint(folder: Path) -> str:
