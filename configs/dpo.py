@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
+from typing import Any
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.fit import MAX_ACCURACY_LOSS
@@ -12,6 +13,10 @@ from thinktrim.configs.options import Config, UserError, option
 
 CLEARLY_LONGER = 1.2  # a right solution is rejected only at this many times the chosen one's length
 LEAST_PROGRESS = 0.02  # an epoch helps if it saves this share of the best checkpoint's tokens
+
+
+def _as_swept(setting: str, help: str) -> Any:
+    return option(None, f"{help} (default: the sweep's; {getattr(Sampling, setting)} with --data)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +39,7 @@ class Recipe(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
+class DpoConfig(Recipe, DrawConfig, DataConfig, ModelConfig):
     """Train an adapter that thinks less, and keep it only if its accuracy holds."""
 
     model: str | None = option(
@@ -46,6 +51,9 @@ class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
     )
     data: str | None = option(None, "a table with a row a solution, in place of a sweep")
     samples: int = option(1, "solutions for each held-out problem", within=(1, inf))
+    temperature: float | None = _as_swept("temperature", "0 is greedy")
+    top_p: float | None = _as_swept("top_p", "sample from the likeliest tokens with this mass")
+    top_k: int | None = _as_swept("top_k", "sample from this many tokens; -1 is all")
 
     sweep: Path | None = option(
         None, "the sweep to make pairs from; the latest when not given", existing=True
@@ -59,11 +67,11 @@ class DpoConfig(Recipe, DrawConfig, Sampling, DataConfig, ModelConfig):
     save_every: int = option(50, "updates between saves, besides each epoch's", within=(1, inf))
 
     max_accuracy_loss: float = option(
-        MAX_ACCURACY_LOSS, "the accuracy that may be given up", within=(0, 1)
+        MAX_ACCURACY_LOSS, "the accuracy that may be given up", within=(0.0001, 1)
     )
     patience: int = option(3, "stop after this many epochs that do not help", within=(1, inf))
-    validation_problems: int = option(
-        500, "the most problems to judge an epoch on", within=(1, inf)
+    validation_problems: int | None = option(
+        None, "the most problems to judge an epoch on; all when not given", within=(1, inf)
     )
     budget: int | None = option(
         None, "the most thinking tokens when judging; the sweep's largest", within=(0, inf)

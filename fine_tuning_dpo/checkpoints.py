@@ -16,7 +16,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
-from thinktrim.models.model import ADAPTER_FILES, check_adapter
+from thinktrim.models.adapters import ADAPTER_FILES, LEARNT_FROM, check_adapter
 from thinktrim.store.files import replacing
 from thinktrim.store.rollouts import read_shard, write_shard
 
@@ -63,7 +63,7 @@ def is_adapter(folder: Path) -> bool:
 
 def hand_over(adapter: Path | None, out: Path) -> None:
     """Leaves this adapter at the top of `out`, or none."""
-    for name in ADAPTER_FILES:
+    for name in (LEARNT_FROM, *ADAPTER_FILES):
         if adapter is None:
             (out / name).unlink(missing_ok=True)
         else:

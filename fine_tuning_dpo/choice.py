@@ -1,4 +1,4 @@
-"""Which epoch to keep, when to stop, and what can honestly be said of the result."""
+"""Which epoch keeps the promise with the fewest tokens, and when to stop training."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from typing import Self
 import pandas as pd
 
 from thinktrim.configs.dpo import LEAST_PROGRESS
-from thinktrim.metrics import difference, mean
+from thinktrim.configs.fit import CONFIDENCE
+from thinktrim.metrics import loss_bounds, mean
 
 
 @dataclass(frozen=True)
@@ -20,24 +21,30 @@ class Result:
     tokens: float
     base_accuracy: float
     base_tokens: float
-    loss_bound: float  # the worse end of the interval on the accuracy lost
+    loss_bound: float  # one-sided, on the accuracy lost
+    confidence: float  # of that bound
+    loss_deviation: float  # from one problem to the next
     shorter: bool  # by more than chance
 
     @classmethod
-    def of(cls, scores: pd.DataFrame, base: pd.DataFrame) -> Self:
+    def of(cls, scores: pd.DataFrame, base: pd.DataFrame, confidence: float = CONFIDENCE) -> Self:
         change = scores - base
+        losses = -change[["accuracy"]].to_numpy()
         return cls(
             problems=len(scores),
             accuracy=float(scores["accuracy"].mean()),
             tokens=float(scores["tokens"].mean()),
             base_accuracy=float(base["accuracy"].mean()),
             base_tokens=float(base["tokens"].mean()),
-            loss_bound=-difference(change["accuracy"].to_numpy()).low,
+            loss_bound=float(loss_bounds(losses, confidence)[0]),
+            confidence=confidence,
+            loss_deviation=float(losses.std()),
             shorter=mean(change["tokens"].to_numpy()).high < 0,
         )
 
-    def within(self, allowed: float) -> bool:
-        return self.base_accuracy - self.accuracy <= allowed + 1e-9
+    @property
+    def loss(self) -> float:
+        return round(self.base_accuracy - self.accuracy, 9)
 
     def __str__(self) -> str:
         return (
@@ -46,50 +53,33 @@ class Result:
         )
 
 
+def epoch_confidence(
+    epoch: int, epochs: int, results: Mapping[int, Result], allowed: float
+) -> float:
+    """The confidence that one of `epochs` needs, so that the choice among them has CONFIDENCE.
+
+    This is the fallback procedure: the epochs share the risk, and one that passes hands its part
+    on to the next. Shares fall as 1 / epoch, since most runs stop early.
+    """
+    risk = (1 - CONFIDENCE) / epoch / sum(1 / each for each in range(1, epochs + 1))
+    if (previous := results.get(epoch - 1)) and previous.loss_bound <= allowed:
+        risk += 1 - previous.confidence
+    return 1 - risk
+
+
 def choose(results: Mapping[int, Result], allowed: float) -> int | None:
-    """The shortest epoch within the loss allowed, if it is shorter than the plain model."""
-    fit = [epoch for epoch, result in results.items() if result.shorter and result.within(allowed)]
+    """The shortest epoch whose bound is within the loss allowed, if it saves tokens at all."""
+    fit = [epoch for epoch, r in results.items() if r.shorter and r.loss_bound <= allowed]
     return min(fit, key=lambda epoch: results[epoch].tokens, default=None)
 
 
 def epochs_without_progress(results: Mapping[int, Result], allowed: float) -> int:
+    """By the measured loss: an epoch that is only unproven is no reason to stop."""
     idle, fewest = 0, inf
     for _, result in sorted(results.items()):
         fewest = min(fewest, result.base_tokens)
-        if result.within(allowed) and result.tokens <= (1 - LEAST_PROGRESS) * fewest:
+        if result.loss <= allowed and result.tokens <= (1 - LEAST_PROGRESS) * fewest:
             idle, fewest = 0, result.tokens
         else:
             idle += 1
     return idle
-
-
-def verdict(
-    results: Mapping[int, Result], chosen: int | None, test: Result | None, allowed: float
-) -> list[str]:
-    limit = f"--max-accuracy-loss {allowed:g}"
-    if chosen is None:
-        if any(result.shorter for result in results.values()):
-            cause = f"each that was shorter lost more than {limit}"
-            remedy = "lower --learning-rate or raise --likelihood-weight"
-        else:
-            cause = "none was clearly shorter than the plain model"
-            remedy = "raise --learning-rate or sweep more problems"
-        count = next(iter(results.values())).problems
-        return [
-            f"No checkpoint qualified, so there is no adapter: on {count:,} validation problems,"
-            f" {cause}; {remedy}, with a new --out."
-        ]
-
-    lines = [f"Chose epoch {chosen}."]
-    for split, result in {"validation": results[chosen], "test": test}.items():
-        if result is None:
-            continue
-        lines.append(f"On {result.problems:,} {split} problems: {result}.")
-        if not result.within(allowed):
-            lines.append(f"Warning: on the {split} problems it loses more than {limit}.")
-        elif result.loss_bound > allowed:
-            lines.append(
-                f"Warning: {result.problems:,} {split} problems are too few to tell that it keeps"
-                f" within {limit}; it may lose up to {100 * result.loss_bound:.1f} points."
-            )
-    return lines

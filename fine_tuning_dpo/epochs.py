@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,17 @@ from tqdm import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, set_seed
 
 from thinktrim.configs.dpo import DpoConfig
-from thinktrim.data.problems import Problem
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.checkpoints import (
     is_adapter,
     last_whole_checkpoint,
     reference_scores,
 )
-from thinktrim.fine_tuning_dpo.choice import Result, epochs_without_progress
+from thinktrim.fine_tuning_dpo.choice import Result, epoch_confidence, epochs_without_progress
+from thinktrim.fine_tuning_dpo.lesson import Lesson
 from thinktrim.fine_tuning_dpo.pupil import Pupil
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
+from thinktrim.models.adapters import record_learnt_from
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,12 @@ class Epochs(TrainerCallback):
         config: DpoConfig,
         trainer: PackedTrainer,
         pupil: Pupil,
-        problems: Sequence[Problem],
+        lesson: Lesson,
         on_progress: Callable[[], None],
     ) -> None:
         self.config, self.trainer, self.pupil = config, trainer, pupil
-        self.problems, self.on_progress = problems, on_progress
-        self.base = pupil.score(None, problems, epoch_folder(config.out, 0) / "validation")
+        self.lesson, self.on_progress = lesson, on_progress
+        self.base = pupil.score(None, lesson.validation, epoch_folder(config.out, 0) / "validation")
         self.results: dict[int, Result] = {}
 
     def run(self) -> dict[int, Result]:
@@ -92,9 +93,12 @@ class Epochs(TrainerCallback):
         self.bar.close()
 
     def _judge(self, epoch: int) -> None:
-        folder = epoch_folder(self.config.out, epoch)
-        scores = self.pupil.score(folder, self.problems, folder / "validation")
-        self.results[epoch] = Result.of(scores, self.base)
+        config, folder = self.config, epoch_folder(self.config.out, epoch)
+        if processes().is_main_process:
+            record_learnt_from(folder, self.lesson.seen_texts())
+        scores = self.pupil.score(folder, self.lesson.validation, folder / "validation")
+        confidence = epoch_confidence(epoch, config.epochs, self.results, config.max_accuracy_loss)
+        self.results[epoch] = Result.of(scores, self.base, confidence)
         log.info("Epoch %d: %s.", epoch, self.results[epoch])
 
     def _finished(self) -> bool:

@@ -1,22 +1,25 @@
 """Teach a model to think less. The same as `thinktrim dpo`."""
 
-from dataclasses import replace
-
-from safetensors import safe_open
+from dataclasses import asdict, fields, replace
+from typing import Any
 
 from thinktrim.cli import script
 from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.model import Sampling
+from thinktrim.configs.options import flag
 from thinktrim.configs.sweep import BUDGETS
 from thinktrim.errors import UserError
+from thinktrim.models.adapters import check_targets
 from thinktrim.models.model import Identity, Model
 from thinktrim.store import latest
-from thinktrim.store.folders import RunFolder, read_folder
+from thinktrim.store.folders import RunFolder, predates, read_folder
 
 
 def main(config: DpoConfig) -> None:
     if config.data is None:
         config = replace(config, sweep=config.sweep or latest.require("sweep", "sweep"))
-    elif config.model is None and (recent := latest.recall("sweep")):
+    elif config.model is None and latest.recall("sweep"):
+        recent = latest.require("sweep", "sweep")
         config = replace(config, model=_swept_with(read_folder(recent, "sweep")).name)
 
     if folder := dpo(config):
@@ -35,10 +38,13 @@ def dpo(config: DpoConfig) -> RunFolder | None:
         )
     if config.budget is None:
         config = replace(config, budget=max(sweep.settings["budgets"] if sweep else BUDGETS))
+    if config.validation_problems is None and predates(config.out, "dpo", "least_progress"):
+        config = replace(config, validation_problems=500)  # the default when that run began
+    config = replace(config, **_sampling(config, sweep))
     model = Model(config)
-    _check_targets(config, model)
     if sweep:
         swept.require(model.identity, f"The sweep {sweep.path}")
+    check_targets(config.lora_targets, model.folder, config.trust_remote_code, "see --lora-targets")
 
     # Each is imported only now, so that a mistake need not wait for pandas or TRL.
     from thinktrim.fine_tuning_dpo.lesson import prepare
@@ -55,15 +61,19 @@ def _swept_with(sweep: RunFolder) -> Identity:
     return Identity(**sweep.facts["model"])
 
 
-def _check_targets(config: DpoConfig, model: Model) -> None:
-    """From the weights' names, so that the mistake shows before they are loaded."""
-    layers: set[str] = set()
-    for path in model.folder.glob("*.safetensors"):
-        with safe_open(path, "numpy") as weights:
-            names = weights.keys()
-        layers.update(part for name in names for part in name.split(".")[-2:-1])
-    if missing := set(config.lora_targets) - (layers - {"lm_head"}):
-        raise UserError(f"{config.model} has no layer {min(missing)} to adapt; see --lora-targets.")
+def _sampling(config: DpoConfig, sweep: RunFolder | None) -> dict[str, Any]:
+    """The sweep's, or a saving could come from the sampling and not from the adapter."""
+    names = [setting.name for setting in fields(Sampling)]
+    given = {name: value for name in names if (value := getattr(config, name)) is not None}
+    if sweep is None:
+        return asdict(Sampling(**given))
+    for name, value in given.items():
+        if value != sweep.settings[name]:
+            raise UserError(
+                f"The sweep {sweep.path} sampled with {flag(name)} {sweep.settings[name]}, not"
+                f" {value}; drop the flag, or sweep again with it."
+            )
+    return {name: sweep.settings[name] for name in names}
 
 
 if __name__ == "__main__":

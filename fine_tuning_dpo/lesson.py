@@ -25,10 +25,15 @@ class NothingToLearn(UserError):
 @dataclass(frozen=True)
 class Lesson:
     pairs: list[Pair]
+    paired: list[Problem]
     validation: list[Problem]
     test: list[Problem]
     counts: dict[str, dict[str, int]]
     labelling_seconds: float | None  # unknown for solutions made elsewhere
+
+    def seen_texts(self) -> list[str]:
+        """Validation problems choose the epoch, so they are not held out either."""
+        return [problem.text for problem in self.paired + self.validation]
 
     def describe_pairs(self) -> str:
         digest = hashlib.sha256()
@@ -66,6 +71,7 @@ def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
     validation, test = sample(validation, config.validation_problems), test if config.test else []
     Thinker(model, config.to(Sampling)).reserve(validation + test, config.budget or 0)
     log.info("\n  ".join([f"{len(pairs):,} pairs from {len(problems):,} problems", *reasons]))
-    return Lesson(
-        pairs, validation, test, pairing.counts(), sweep.facts.get("seconds") if sweep else None
-    )
+    paired_ids = {pair.problem_id for pair in pairs}
+    paired = [problem for problem in problems if problem.id in paired_ids]
+    seconds = sweep.facts.get("seconds") if sweep else None
+    return Lesson(pairs, paired, validation, test, pairing.counts(), seconds)

@@ -9,14 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from thinktrim.configs.dpo import DpoConfig, Recipe
+from thinktrim.configs.dpo import CLEARLY_LONGER, LEAST_PROGRESS, DpoConfig, Recipe
+from thinktrim.configs.fit import CONFIDENCE
 from thinktrim.configs.model import Sampling
 from thinktrim.fine_tuning_dpo.checkpoints import hand_over
-from thinktrim.fine_tuning_dpo.choice import Result, choose, verdict
+from thinktrim.fine_tuning_dpo.choice import Result, choose
 from thinktrim.fine_tuning_dpo.epochs import Epochs, epoch_folder
 from thinktrim.fine_tuning_dpo.lesson import Lesson
 from thinktrim.fine_tuning_dpo.pupil import Pupil
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
+from thinktrim.fine_tuning_dpo.verdict import verdict
 from thinktrim.generation.generate import run_settings
 from thinktrim.models.model import Model
 from thinktrim.models.weights import best_device, describe, load_weights
@@ -33,6 +35,7 @@ def train(config: DpoConfig, model: Model, lesson: Lesson) -> RunFolder | None:
 
     settings = run_settings(model, lesson.validation, config.to(Sampling), config)
     settings |= asdict(config.to(Recipe))
+    settings |= {"clearly_longer": CLEARLY_LONGER, "least_progress": LEAST_PROGRESS}
     settings |= {"budget": config.budget, "pairs": lesson.describe_pairs()}
     with write_folder(config.out, "dpo", settings) as folder:
         processes().wait_for_everyone()
@@ -64,7 +67,7 @@ def _train(
     )
     trainer.model.active_peft_config.base_model_name_or_path = model.identity.name
     with closing(Pupil(config, model, trainer.model)) as pupil:
-        results = Epochs(config, trainer, pupil, lesson.validation, on_progress).run()
+        results = Epochs(config, trainer, pupil, lesson, on_progress).run()
         chosen, tested = choose(results, config.max_accuracy_loss), None
         if chosen and lesson.test:  # being picked flatters the validation score
             adapter = epoch_folder(config.out, chosen)
@@ -73,6 +76,7 @@ def _train(
     return {
         "checkpoints": [{"epoch": epoch} | asdict(result) for epoch, result in results.items()],
         "max_accuracy_loss": config.max_accuracy_loss,
+        "confidence": CONFIDENCE,
         "chosen": chosen,
         "test": tested and asdict(tested),
         "verdict": verdict(results, chosen, tested, config.max_accuracy_loss),

@@ -23,16 +23,18 @@ from transformers import AutoModelForCausalLM
 from thinktrim.cli import main
 from thinktrim.configs.model import ModelConfig
 from thinktrim.data.problems import split_of
+from thinktrim.data.problems.problem import fingerprint
 from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
-from thinktrim.models.model import ADAPTER_FILES, Model
+from thinktrim.models.adapters import ADAPTER_FILES, learnt_from
+from thinktrim.models.model import Model
 from thinktrim.store import latest
 from thinktrim.store.folders import read_folder, write_folder
 
 PROBLEMS = [f"What is 7 + {n} - {n}?" for n in range(90)]
 OUT = Path("qwen-1.5B-dpo-lora")
 QUICK = ["--learning-rate", "0.01", "--epochs", "2", "--save-every", "3", "--budget", "40"]
-QUICK += ["--engine", "transformers"]
+QUICK += ["--engine", "transformers", "--max-accuracy-loss", "0.5"]  # few problems promise little
 
 
 def solution(checks, answer=7):
@@ -137,13 +139,13 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
     assert "was made for the weights of" in refusal("dpo", "--model", tiny())
     Path("fine_tuning_dpo").mkdir()
     monkeypatch.chdir("fine_tuning_dpo")
-    printed = thinktrim("dpo", *QUICK, "--samples", 2, "--max-accuracy-loss", 0.05)
+    printed = thinktrim("dpo", *QUICK, "--samples", 2)
     out = OUT.resolve()
     monkeypatch.chdir("..")
 
     facts, sweep = read_folder(out, "dpo").facts, read_folder(latest.recall("sweep"))
     assert (out / ADAPTER_FILES[1]).exists()
-    assert "validation problems are too few to tell" in printed.out
+    assert "loses at most 50 points, with 90% confidence" in printed.out
     assert facts["model"] == sweep.facts["model"]
     assert facts["labelling_seconds"] == sweep.facts["seconds"]
     assert facts["seconds"] > 0
@@ -164,7 +166,7 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
     thinktrim("fit", "--recipe", "original", "--out", "fit")
     thinktrim("solve", "--out", "solved")
     said = thinktrim("report", sweep.path, "fit", "solved", out).out
-    assert "different points of accuracy: 2 for the static policy, 5 for DPO." in said
+    assert "different points of accuracy: 2 for the static policy, 50 for DPO." in said
     assert "1 to 4 samples each" in Path("outputs/report/report.html").read_text()
     shutil.rmtree(out / "epochs" / str(facts["chosen"]) / "test")  # as after --no-test
     assert "DPO is left out" in thinktrim("report", sweep.path, out).out
@@ -177,7 +179,7 @@ def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
     thinktrim(
         *("run", "--model", talkers["r1"], "--data", "main.csv", "--transfer", "second.csv"),
         *("--budgets", 40, "--samples", 3, "--recipe", "original", "--out", "run"),
-        *("--dpo", "--dpo-learning-rate", 0.01, "--max-accuracy-loss", 0.1),
+        *("--dpo", "--dpo-learning-rate", 0.01, "--max-accuracy-loss", 0.5),
     )
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["recommended"] == "DPO"
@@ -192,6 +194,54 @@ def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
     assert [each["arms"] for each in again["data_sets"]] == [
         each["arms"] for each in summary["data_sets"]
     ]
+
+
+def test_too_few_problems_for_the_promise_leave_no_adapter(commands, undisturbed, thinktrim):
+    shutil.copytree(undisturbed["r1"], OUT)
+    said = thinktrim(*commands["r1"], "--max-accuracy-loss", 0.02).out
+    assert "too few to promise a loss of at most 2 points; about" in said
+    assert read_folder(OUT).facts["chosen"] is None
+    assert not list(OUT.glob("adapter*")) and learnt_from(OUT) is None
+
+
+@pytest.mark.parametrize(("name", "swept"), [("temperature", 1.5), ("top_p", 0.99)])
+def test_dpo_samples_as_its_sweep_did(talkers, thinktrim, refusal, name, swept):
+    pd.DataFrame({"problem": PROBLEMS[:40], "answer": "7"}).to_csv("problems.csv", index=False)
+    flag, model = (
+        f"--{name.replace('_', '-')}",
+        ["--model", talkers["r1"], "--engine", "transformers"],
+    )
+    thinktrim(
+        "sweep", *model, "--data", "problems.csv", "--budgets", 40, "--samples", 3, flag, swept
+    )
+    assert f"sampled with {flag} {swept}, not 0.6" in refusal("dpo", *QUICK, flag, 0.6)
+    thinktrim("dpo", *QUICK, "--epochs", 1)
+    for scored in ("epochs/0/validation", "epochs/1/validation"):
+        assert read_folder(OUT / scored).settings[name] == swept
+
+
+def test_each_adapter_says_what_it_learnt_from(undisturbed, tmp_path):
+    seen = {fingerprint(problem) for problem in PROBLEMS if split_of(problem) != "test"}
+    moved = shutil.copytree(undisturbed["r1"] / "epochs/1", tmp_path / "moved")
+    assert learnt_from(undisturbed["r1"]) == learnt_from(moved) == seen
+
+
+@pytest.mark.parametrize("constant", ["CLEARLY_LONGER", "LEAST_PROGRESS"])
+@pytest.mark.parametrize("recorded", [True, False])
+def test_an_edited_constant_is_refused_and_an_older_folder_resumes(
+    commands, undisturbed, thinktrim, capsys, monkeypatch, constant, recorded
+):
+    folder = read_folder(shutil.copytree(undisturbed["r1"], OUT))
+    if not recorded:
+        del folder.settings["clearly_longer"], folder.settings["least_progress"]
+        folder.record()
+        for record in list(OUT.rglob("learnt_from.json")):
+            record.unlink()
+        assert "Chose epoch" in thinktrim(*commands["r1"]).out
+        assert learnt_from(OUT) == learnt_from(undisturbed["r1"])
+    monkeypatch.setattr(f"thinktrim.fine_tuning_dpo.training.{constant}", 0.5)
+    said = last_words(thinktrim, capsys, *commands["r1"])
+    assert f"made with {constant.lower().replace('_', ' ')}" in said and "not 0.5" in said
 
 
 @pytest.mark.parametrize("style", ["r1", "qwen3"])
@@ -222,7 +272,7 @@ def test_a_worse_model_is_not_handed_over_unless_that_is_allowed(talkers, thinkt
     assert "Chose epoch" in thinktrim(*command, "--max-accuracy-loss", 1).out
     assert (OUT / ADAPTER_FILES[1]).exists()
     made = len(steps)
-    assert "lost more than --max-accuracy-loss 0.02" in thinktrim(*command).out
+    assert "lost 50 points or more" in thinktrim(*command).out
     assert not list(OUT.glob("adapter*"))
     assert len(steps) == made == max(steps)
 

@@ -9,6 +9,7 @@ from benchmarks.lab.reasoner import english_lab
 
 PROBLEMS, SAMPLES, BUDGET = 2000, 8, 128
 LEARNING_RATE, EPOCHS = 1e-3, 4  # so small a model hardly moves at the default rate
+MAX_ACCURACY_LOSS = 0.03  # about the least that 200 validation problems can promise
 
 
 def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
@@ -21,7 +22,14 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
     )
     thinktrim(
         *("dpo", *common, "--sweep", sweep, "--out", adapter, "--no-test", "--samples", 4),
-        *("--learning-rate", LEARNING_RATE, "--epochs", EPOCHS, "--max-accuracy-loss", 0.01),
+        *(
+            "--learning-rate",
+            LEARNING_RATE,
+            "--epochs",
+            EPOCHS,
+            "--max-accuracy-loss",
+            MAX_ACCURACY_LOSS,
+        ),
     )
     arms = {}
     for arm, wearing in {"base": (), "dpo": ("--adapter", adapter)}.items():

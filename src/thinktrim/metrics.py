@@ -8,6 +8,7 @@ import pandas as pd
 from thinktrim.configs.fit import CONFIDENCE
 
 RESAMPLES = 2000
+RESAMPLES_PAST_BOUND = 400  # so a higher confidence takes more resamples
 LEVEL = 0.95
 
 
@@ -60,7 +61,7 @@ def _widened(values: np.ndarray, *extremes: float) -> Estimate:
     return Estimate.of(values.mean(), resampled).holding_its_value()
 
 
-def loss_bounds(losses: np.ndarray) -> np.ndarray:
+def loss_bounds(losses: np.ndarray, confidence: float = CONFIDENCE) -> np.ndarray:
     """An upper confidence bound on the mean of each column of values that are at most 1.
 
     This is Gaffke's bound: a Bayesian bootstrap with one more problem added, the worst possible.
@@ -68,11 +69,13 @@ def loss_bounds(losses: np.ndarray) -> np.ndarray:
     """
     rng = np.random.default_rng(0)
     losses = np.vstack([losses, np.ones(losses.shape[1])]).astype(np.float32)
+    # Like rows share one draw: a sum of exponential weights is a gamma weight.
+    rows, counts = np.unique(losses, axis=0, return_counts=True)
     means = []
-    for _ in range(2 * RESAMPLES // 500):
-        weights = rng.standard_exponential((500, len(losses)), dtype=np.float32)
-        means.append(weights @ losses / weights.sum(1, keepdims=True))
-    return np.quantile(np.concatenate(means), CONFIDENCE, axis=0)
+    for _ in range(round(RESAMPLES_PAST_BOUND / (1 - confidence) / 500)):
+        weights = rng.standard_gamma(counts, (500, len(rows))).astype(np.float32)
+        means.append(weights @ rows / weights.sum(1, keepdims=True))
+    return np.quantile(np.concatenate(means), confidence, axis=0)
 
 
 def by_problem(rollouts: pd.DataFrame) -> pd.DataFrame:
