@@ -51,6 +51,7 @@ class Recipe(Objective, Sampling):
     guard_problems: int = option(
         32, "problems kept out of training for the guard, up to a fifth of them", within=(0, inf)
     )
+    train_on_test: bool = option(False, "also train on test rows, when you score on other data")
     seed: int = option(42, "the seed of every random choice", within=(0, 2**31 - 1))
 
 

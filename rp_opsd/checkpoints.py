@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from peft import set_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from thinktrim.models.model import ADAPTER_FILES
+from thinktrim.models.adapters import ADAPTER_FILES, record_learnt_from
 from thinktrim.rp_opsd.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,13 @@ def checkpoint(run: Path, step: int) -> Path:
     return run / f"checkpoint-{step}"
 
 
-def save(run: Path, network: Any, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+def save(
+    run: Path,
+    network: Any,
+    optimizer: torch.optim.Optimizer,
+    progress: Progress,
+    seen_texts: Iterable[str],
+) -> None:
     """Every process calls this. The folder gets its name only once it is whole."""
     state, partial = PartialState(), run / ".partial-checkpoint"
     with state.main_process_first():
@@ -37,6 +43,7 @@ def save(run: Path, network: Any, optimizer: torch.optim.Optimizer, progress: Pr
             with _as_os_error():
                 network.save_pretrained(partial, save_embedding_layers=False)
             progress.save(partial)
+            record_learnt_from(partial, seen_texts)
     moments = optimizer.state_dict()["state"].items()
     tensors = {f"{index}.{name}": value for index, own in moments for name, value in own.items()}
     with _as_os_error():

@@ -11,8 +11,9 @@ import pandas as pd
 
 from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
 from thinktrim.configs.distill import DistillConfig
-from thinktrim.data.problems import Problem
+from thinktrim.data.problems import Problem, split_of
 from thinktrim.data.problems.cells import gold_answer, problem_text
+from thinktrim.data.problems.problem import fingerprint
 from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
 from thinktrim.errors import UserError
 
@@ -26,10 +27,26 @@ class Row:
     english: Problem
     translation: str
     solution: str
+    split: str | None  # as the file has it
+
+    @property
+    def wordings(self) -> tuple[str, str]:
+        return self.english.text, self.translation
 
 
 def read_rows(paths: Sequence[Path], config: DistillConfig) -> list[Row]:
     return [row for path in paths for row in _read(path, config)]
+
+
+def without_test_rows(rows: Sequence[Row]) -> list[Row]:
+    """A split follows from the text, so a row that is a test problem in either wording goes."""
+    marked = [row for row in rows if row.split == "test"]
+    if 0 < len(marked) < len(rows):
+        tests = {fingerprint(text) for row in marked for text in row.wordings}
+    else:
+        texts = (text for row in rows for text in row.wordings)
+        tests = {fingerprint(text) for text in texts if split_of(text) == "test"}
+    return [row for row in rows if tests.isdisjoint(map(fingerprint, row.wordings))]
 
 
 def hold_out(rows: Sequence[Row], most: int) -> tuple[list[Row], list[Row]]:
@@ -68,12 +85,22 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
                 " mend the translation, or remove the row."
             )
     problems, translated, solutions = (_texts(table, column) for column in columns)
-    golds = next((table[column] for column in columns_named(table, *ANSWERS)), [None] * len(table))
-    rows = zip(table.index, problems, translated, solutions, golds, strict=True)
+    golds, splits = _optional(table, *ANSWERS), _optional(table, "split")
+    rows = zip(table.index, problems, translated, solutions, golds, splits, strict=True)
     return [
-        Row(name_rows(table, n), Problem.from_text(problem, _gold(gold, solution)), text, solution)
-        for n, problem, text, solution, gold in rows
+        Row(
+            name_rows(table, n),
+            Problem.from_text(problem, _gold(gold, solution)),
+            text,
+            solution,
+            None if split is None else str(split).strip().lower(),
+        )
+        for n, problem, text, solution, gold, split in rows
     ]
+
+
+def _optional(table: pd.DataFrame, *names: str) -> list[object]:
+    return next((list(table[name]) for name in columns_named(table, *names)), [None] * len(table))
 
 
 def _texts(table: pd.DataFrame, column: str) -> list[str]:

@@ -1,16 +1,28 @@
 """`thinktrim distill`: every check that needs no weights, and then the training."""
 
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from thinktrim.configs.distill import DistillConfig
+from thinktrim.configs.distill import PROJECTIONS, DistillConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
 from thinktrim.data.hub import dataset_files
 from thinktrim.errors import UserError
+from thinktrim.models.adapters import check_targets
 from thinktrim.models.model import Model
 from thinktrim.rp_opsd.views import Views
+from thinktrim.store.folders import predates
+
+# How model families say that their logits are more than a linear map of the last states.
+LOGIT_TRANSFORMS = (
+    "final_logit_softcapping",
+    "lm_head_multiplier",
+    "logit_scale",
+    "logits_scaling",
+    "output_multiplier",
+)
 
 
 def main(config: DistillConfig) -> None:
@@ -28,9 +40,18 @@ def main(config: DistillConfig) -> None:
     if config.wandb and not find_spec("wandb"):
         raise UserError("Weights & Biases is not installed; pip install wandb, or leave it off.")
 
-    from thinktrim.rp_opsd.rows import read_rows  # a wrong path need not wait for pandas
+    if predates(config.folder, "distill", "train_on_test"):
+        config = replace(config, train_on_test=True)  # it goes on with the rows that it began with
 
-    rows = read_rows(paths, config)
+    # Imported only now, so that a wrong path need not wait for pandas.
+    from thinktrim.rp_opsd.rows import read_rows, without_test_rows
+
+    read = read_rows(paths, config)
+    rows = read if config.train_on_test else without_test_rows(read)
+    if not rows:
+        raise UserError(
+            f"Every row of {config.source} is a test problem; add rows, or give --train-on-test."
+        )
     model, language = Model(config.to(ModelConfig)), LANGUAGES[config.language]
     views = {
         row: Views.of(model.prompter, language, row.translation, row.english.text, row.solution)
@@ -38,10 +59,26 @@ def main(config: DistillConfig) -> None:
     }
     teachers = ((f"The teacher of {row.place}", views[row].with_solution) for row in rows)
     model.reserve(teachers, config.max_new_tokens)
+    _check_model(model)
+    if int(os.environ.get("RANK", 0)) == 0:
+        print(
+            f"{len(rows):,} rows of {config.source} are fit to train on;"
+            f" {len(read) - len(rows):,} test rows are left out."
+        )
     if config.check:
-        print(f"{len(rows):,} rows of {config.source} are fit to train on.")
         return
 
     from thinktrim.rp_opsd.trainer import train
 
     train(config, model, views)
+
+
+def _check_model(model: Model) -> None:
+    remedy = "list those in PROJECTIONS, in configs/distill.py"
+    check_targets(PROJECTIONS, model.folder, model.config.trust_remote_code, remedy)
+    for name in LOGIT_TRANSFORMS:
+        if getattr(model.shape, name, None) not in (None, 1):
+            raise UserError(
+                f"{model.config.model} scales or caps its logits ({name}), which the loss cannot"
+                " follow; use another model."
+            )

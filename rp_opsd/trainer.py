@@ -13,7 +13,13 @@ from accelerate.utils import gather_object
 from tokenizers.decoders import DecodeStream
 from tqdm import tqdm
 
-from thinktrim.configs.distill import GUARD_STANDARD_ERRORS, DistillConfig, Recipe
+from thinktrim.configs.distill import (
+    GUARD_MARGIN,
+    GUARD_STANDARD_ERRORS,
+    PROJECTIONS,
+    DistillConfig,
+    Recipe,
+)
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.engines import Request
 from thinktrim.errors import UserError
@@ -61,6 +67,7 @@ def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
             if folder:
                 folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
                 folder.record(engine=sampler.engine.name, device=sampler.engine.device_name)
+                folder.record(prompts=asdict(LANGUAGES[config.language]))
             recipe = asdict(config.to(Recipe))
             accelerator.init_trackers("rp-opsd", recipe, {"wandb": {"dir": config.folder}})
             Trainer(config, model, views, rows, held, learner, sampler, progress).run()
@@ -108,7 +115,8 @@ class Trainer:
                     progress.save(config.folder)
                 if looks or self.due(step, config.save_every):
                     network = self.learner.policy.network
-                    checkpoints.save(config.folder, network, self.learner.adamw, progress)
+                    seen = (text for row in self.views for text in row.wordings)
+                    checkpoints.save(config.folder, network, self.learner.adamw, progress, seen)
                 if _collapse(config, progress):
                     return
 
@@ -202,4 +210,7 @@ def _settings(config: DistillConfig, model: Model, views: dict[Row, Views]) -> d
         "style": model.identity.style,
         "data": f"{len(views)} rows ({short(content)})",
         "prompt_sentences": short(LANGUAGES[config.language]),
+        "projections": PROJECTIONS,
+        "guard_margin": GUARD_MARGIN,
+        "guard_standard_errors": GUARD_STANDARD_ERRORS,
     }

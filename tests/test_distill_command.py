@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from html.parser import HTMLParser
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,8 +20,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from thinktrim.configs.distill import DistillConfig
+from thinktrim.configs.languages import LANGUAGES
+from thinktrim.data.problems import split_of
+from thinktrim.data.problems.problem import fingerprint
+from thinktrim.models.adapters import learnt_from
 from thinktrim.rp_opsd import guard
-from thinktrim.rp_opsd.rows import hold_out, read_rows, row_at
+from thinktrim.rp_opsd.rows import hold_out, read_rows, row_at, without_test_rows
 
 TRAIN = Path(__file__).parents[1] / "scripts" / "train.sh"
 MARKUP = "<script>alert(1)</script>"
@@ -35,7 +40,7 @@ ROWS = [
 SMALL = (
     *("--steps", 4, "--save-every", 2, "--guard-every", 2, "--effective-batch-size", 4),
     *("--max-new-tokens", 12, "--lora-rank", 4, "--lora-alpha", 8, "--learning-rate", 1e-3),
-    *("--float32", "--engine", "transformers"),
+    *("--float32", "--engine", "transformers", "--train-on-test"),
 )
 
 
@@ -154,6 +159,54 @@ def test_the_guards_problems_are_never_trained_on_and_each_epoch_deals_every_row
     assert first != second and sorted(first) == sorted(second) == list(range(24))
 
 
+def wordings(rows):
+    return {fingerprint(row[column]) for row in rows for column in ("problem", "problem_swa")}
+
+
+def test_test_rows_are_left_out_and_a_checkpoint_says_what_it_learnt_from(
+    thinktrim, flags, unbroken, tmp_path
+):
+    tests = [[split_of(row[name]) == "test" for name in ("problem", "problem_swa")] for row in ROWS]
+    assert [True, False] in tests and [False, True] in tests
+    kept = [row for row, test in zip(ROWS, tests, strict=True) if not any(test)]
+    by_default = [flag for flag in flags if flag != "--train-on-test"]
+    said = thinktrim("distill", *by_default, "--steps", 1, "--out", "run").out
+    assert f"{len(ROWS) - len(kept)} test rows are left out" in said
+    facts = json.loads(Path("run/_run.json").read_text())["facts"]
+    assert facts["rows"] + facts["guard_rows"] == len(kept)
+    assert learnt_from(Path("run/checkpoint-1").rename("moved")) == wordings(kept)
+    assert learnt_from(unbroken / "checkpoint-2") == wordings(ROWS)
+
+
+def test_a_split_column_is_obeyed_for_every_copy_of_a_problem(tmp_path):
+    marked = [row | {"split": "Test" if n < 3 else "train"} for n, row in enumerate(ROWS)]
+    copy = marked[5] | {"problem": ROWS[0]["problem"].replace("?", " ?")}
+    rows = read_rows([write(tmp_path / "marked.json", [*marked, copy])], DistillConfig())
+    assert without_test_rows(rows) == rows[3:-1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_type": "phi3", "pad_token_id": 0}, "no layer gate_proj to adapt"),
+        (
+            {
+                "model_type": "qwen2_moe",
+                "num_experts": 4,
+                "moe_intermediate_size": 8,
+                "shared_expert_intermediate_size": 8,
+            },
+            "no layer down_proj to adapt",
+        ),
+        ({"model_type": "granite", "logits_scaling": 8.0}, "scales or caps its logits"),
+        ({"model_type": "gemma2"}, "scales or caps its logits"),
+    ],
+)
+def test_a_model_that_would_be_trained_wrongly_is_refused(refusal, flags, tiny, changes, words):
+    assert words in refusal("distill", *flags, "--model", tiny(**changes))
+    assert not Path("outputs").exists()
+
+
 def test_a_second_language_needs_only_its_column(thinktrim, flags, tmp_path):
     french = [row | {"problem_fra": f"Combien font {n} et 2 ?"} for n, row in enumerate(ROWS)]
     rows = write(tmp_path / "french.json", french)
@@ -259,6 +312,21 @@ def test_other_settings_other_data_and_a_second_writer_are_refused(
     assert "made with data 15 rows" in refusal(*again, "--data", edited)
     with FileLock(unbroken / "_run.lock"):
         assert "Another command is writing" in refusal(*again)
+
+
+@pytest.mark.parametrize(
+    ("constant", "value"),
+    [("GUARD_MARGIN", 0.2), ("GUARD_STANDARD_ERRORS", 2), ("PROJECTIONS", ("q_proj",))],
+)
+def test_an_edited_constant_is_refused(refusal, flags, unbroken, monkeypatch, constant, value):
+    monkeypatch.setattr(f"thinktrim.rp_opsd.trainer.{constant}", value)
+    said = refusal("distill", *flags, "--out", unbroken)
+    assert f"made with {constant.lower().replace('_', ' ')}" in said
+
+
+def test_an_edited_sentence_is_refused(refusal, flags, unbroken, monkeypatch):
+    monkeypatch.setitem(LANGUAGES, "swa", replace(LANGUAGES["swa"], opening="Sawa."))
+    assert "made with prompt sentences" in refusal("distill", *flags, "--out", unbroken)
 
 
 # The guard

@@ -62,6 +62,7 @@ def arms(folder: Path, name: str, *flags: object) -> dict[str, dict[str, float]]
     common = ["--model", folder / "reasoner", "--max-new-tokens", TOKENS]
     if flags:
         rows = ("--data", folder / "train.json", "--batch-size", 32, "--save-every", STEPS)
+        flags += ("--train-on-test",)  # the study's test problems are in a file of their own
         thinktrim("distill", *common, *rows, "--guard-every", 25, "--out", folder / name, *flags)
         common += ["--adapter", folder / name / f"checkpoint-{STEPS}"]
     results = {}
