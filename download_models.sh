@@ -3,4 +3,4 @@
 set -euo pipefail
 python="$(dirname "${BASH_SOURCE[0]}")/.venv/bin/python"
 [[ -x "$python" ]] || python=python
-exec "$python" -m thinktrim download models "$@"
+THINKTRIM_SCRIPT="${BASH_SOURCE[0]}" exec "$python" -m thinktrim download models "$@"

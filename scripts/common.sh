@@ -3,6 +3,7 @@ set -euo pipefail
 root="$(dirname "${BASH_SOURCE[0]}")/.."
 python="$root/.venv/bin/python"
 [[ -x "$python" ]] || python=python
+export THINKTRIM_SCRIPT="${BASH_SOURCE[0]}" # so that a copy's edits are not silently ignored
 
 # pass VARIABLE FLAG: hands the variable on if it is set. The defaults live in configs/.
 flags=()
