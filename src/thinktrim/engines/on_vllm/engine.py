@@ -12,6 +12,7 @@ import torch
 from thinktrim.configs.model import ModelConfig
 from thinktrim.engines.interface import Request, StopRule
 from thinktrim.engines.on_vllm.burst import Burst
+from thinktrim.engines.on_vllm.isolation import transformers_classes_kept
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
 from thinktrim.models.prompts import Markers
 from thinktrim.models.weights import best_device, describe
@@ -44,7 +45,7 @@ class VllmEngine:
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "max_num_batched_tokens": PLAN_TOKENS,
         }
-        with starting(ValueError):
+        with starting(ValueError), transformers_classes_kept():
             self.llm = LLM(str(folder), **defaults | engine_args)
         self.core = self.llm.llm_engine.engine_core.engine_core
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
