@@ -14,6 +14,14 @@ MAX_ACCURACY_LOSS = 0.02
 MAX_CURVE_VALUES = 400_000_000  # about 100,000 states of 4,096
 THRESHOLD = 0.5  # the original rule takes the smallest budget whose chance passes this
 
+# The dynamic policy's probe and decision are logistic regressions.
+FOLDS = 5
+RIDGES = (0.001, 0.01, 0.05, 0.3, 2.0)  # the one that forecasts held-out folds best is taken
+TRIAL_SHARES = (0.15, 0.3, 0.45, 0.6, 0.8)  # of checkpoints; the one that saves most is taken
+
+type ReplyName = Literal["answer", "full"]
+REPLY_HELP = "after a stop, give only the answer, or have the model write its full reply"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -36,7 +44,14 @@ RECIPES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class TargetConfig(Config):
+class GoldConfig(Config):
+    gold: bool = option(
+        True, "use the problems' answers; without them, the promise is on answers that change"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetConfig(GoldConfig):
     max_accuracy_loss: float | None = option(
         None,
         f"accuracy that may be lost against the largest budget (default: {MAX_ACCURACY_LOSS})",
@@ -45,7 +60,9 @@ class TargetConfig(Config):
     mean_tokens: float | None = option(
         None, "spend this many tokens a problem instead, as well as possible", within=(0, inf)
     )
-    recipe: Literal["careful", "original"] = option("careful", "how the network is trained")
+    recipe: Literal["careful", "original"] = option("careful", "how the static network learns")
+    states: bool = option(True, "read hidden states; without them, every checkpoint has a trial")
+    reply: ReplyName = option("answer", REPLY_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,7 +72,7 @@ class TargetConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class FitConfig(TargetConfig):
-    """Fit and calibrate the static and dynamic budget policies."""
+    """Fit and calibrate the budget policies, and recommend the cheapest that keeps the promise."""
 
     sweep: Path | None = option(
         None,
@@ -74,3 +91,5 @@ class FitConfig(TargetConfig):
         super().__post_init__()
         if self.sweep and self.curves:
             raise UserError("--sweep and --curves both name the labels; give one.")
+        if self.curves and not (self.states and self.gold):
+            raise UserError("--curves holds only states and accuracies; drop the --no- flag.")

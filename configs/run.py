@@ -36,5 +36,7 @@ class RunConfig(
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.dpo and not self.gold:
+            raise UserError("--dpo needs the problems' answers; drop it, or drop --no-gold.")
         if self.dpo and self.adapter:
             raise UserError("--dpo trains from a plain model; drop it, or drop --adapter.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
+from thinktrim.configs.fit import REPLY_HELP, ReplyName
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.options import option
 from thinktrim.configs.solve import PolicyName
@@ -35,6 +36,7 @@ class ServeConfig(ModelConfig):
 
     run: Path = option(help="a folder that run, fit, dpo or distill wrote", existing=True)
     type: PolicyName | None = option(None, "the policy; the recommended one when not given")
+    reply: ReplyName | None = option(None, f"{REPLY_HELP}; as fitted when not given")
     budget: int | None = option(
         None, "the most thinking tokens when there is no policy to set them", within=(0, inf)
     )

@@ -88,7 +88,7 @@ def _by_problem(problems: dict[str, Problem], rows: list[Row]) -> Attempts:
     attempts: Attempts = {problems[name]: [] for name in sorted(problems)}
     for row in rows:
         correct = None if row.get("timed_out") else row["correct"]
-        cut = row["ended"] in ("budget", "policy", "cut off")
+        cut = row["ended"] in ("budget", "policy", "length", "cut off")
         attempts[problems[row["problem_id"]]].append(Attempt(row["text"], correct, cut))
     return attempts
 

@@ -1,4 +1,4 @@
-"""Sets the price of a token, from problems that the forecasts were not trained on."""
+"""Sets a policy's one free number, its price, on problems that it was not trained on."""
 
 from dataclasses import dataclass
 from math import ceil, log
@@ -9,14 +9,14 @@ import numpy as np
 from thinktrim.configs.fit import CONFIDENCE, MAX_ACCURACY_LOSS, TargetConfig
 from thinktrim.metrics import loss_bounds, points
 
-# A price is the accuracy worth giving up to save all the tokens of an average full solution.
+# The static policy's price is the accuracy worth giving up to save an average full solution.
 # Negative prices favour thinking, so the list leads smoothly from the full budget to the least.
 PRICES = np.concatenate([-np.geomspace(1, 0.003, 12), [0], np.geomspace(0.003, 10, 120)])
 
 
 @dataclass(frozen=True)
 class Calibration:
-    price: float | None  # None keeps the full budget
+    price: float | None  # of a token, or a risk accepted, or a budget. None keeps the full budget
     problems: int
     loss: float
     loss_bound: float
@@ -24,9 +24,13 @@ class Calibration:
     full_tokens: float
     note: str | None = None
 
+    @property
+    def token_share(self) -> float:
+        return self.tokens / self.full_tokens if self.full_tokens else 1
+
     def __str__(self) -> str:
         if self.price is None:
-            return f"keeps the full budget. {self.note}"
+            return f"keeps the full budget. {self.note or ''}".strip()
         return (
             f"{self.tokens:,.0f} of {self.full_tokens:,.0f} tokens, losing {self.loss * 100:.1f}"
             f" points (at most {self.loss_bound * 100:.1f} with {CONFIDENCE:.0%} confidence), on"
@@ -35,9 +39,13 @@ class Calibration:
 
 
 def calibrate(
-    losses: np.ndarray, tokens: np.ndarray, full_tokens: np.ndarray, target: TargetConfig
+    prices: np.ndarray,
+    losses: np.ndarray,
+    tokens: np.ndarray,
+    full_tokens: np.ndarray,
+    target: TargetConfig,
 ) -> Calibration:
-    """`losses` and `tokens` have a row a problem and a column for each of `PRICES`."""
+    """`losses` and `tokens` have a row a problem and a column a price, most cautious first."""
     allowed = target.max_accuracy_loss or MAX_ACCURACY_LOSS
     count = len(losses)
     fewest = ceil(log(1 - CONFIDENCE) / log(1 - allowed))
@@ -47,7 +55,7 @@ def calibrate(
     full = float(full_tokens.mean())
 
     def at(index: np.intp, note: str | None = None) -> Calibration:
-        price, lost, at_most, used = (float(v[index]) for v in (PRICES, loss, bound, spent))
+        price, lost, at_most, used = (float(v[index]) for v in (prices, loss, bound, spent))
         return Calibration(price, count, lost, at_most, used, full, note)
 
     if target.mean_tokens is not None:
@@ -70,7 +78,7 @@ def calibrate(
     return full_budget(count, full, _too_few(count, max(2 * fewest + noisy, 2 * count), allowed))
 
 
-def full_budget(problems: int, tokens: float, note: str) -> Calibration:
+def full_budget(problems: int, tokens: float, note: str | None) -> Calibration:
     return Calibration(None, problems, 0, 0, tokens, tokens, note)
 
 

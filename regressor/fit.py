@@ -3,25 +3,31 @@
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from thinktrim.configs import fit as constants
 from thinktrim.configs.fit import FitConfig
 from thinktrim.configs.solve import PolicyName
 from thinktrim.errors import UserError
 from thinktrim.models.model import Identity
-from thinktrim.regressor.fitting import Fitted, fit_dynamic, fit_static
-from thinktrim.regressor.labels import Curves, read_curves, read_sweep
-from thinktrim.regressor.policies import StaticPolicy, threshold_choice
+from thinktrim.regressor.curves import read_curves
+from thinktrim.regressor.fit_policies import fit_policies, never_right, recommend
+from thinktrim.regressor.fitted import Fitted
+from thinktrim.regressor.labels import Curves, read_sweep
+from thinktrim.regressor.static import StaticPolicy, threshold_choice
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.store import latest
+from thinktrim.store.checkpoints import DECISIONS
 from thinktrim.store.files import digest
-from thinktrim.store.folders import RunFolder, read_folder, write_folder
+from thinktrim.store.folders import RunFolder, predates, read_folder, write_folder
 from thinktrim.store.rollouts import write_shard
 
 PREDICTIONS = "predictions.parquet"
+CONSTANTS = ("WIDTHS", "DROPOUT", "CONFIDENCE", "THRESHOLD", "FOLDS", "RIDGES", "TRIAL_SHARES")
 
 
 def main(config: FitConfig) -> None:
@@ -29,99 +35,107 @@ def main(config: FitConfig) -> None:
         config = replace(config, sweep=config.sweep or latest.require("sweep", "sweep"))
     regressor = fit(config)
     latest.remember("regressor", config.out)
-    for name, policy in (("static", regressor.static), ("dynamic", regressor.dynamic)):
-        if policy is not None:
+    policies = regressor.baselines | {"static": regressor.static, "dynamic": regressor.dynamic}
+    for name, policy in policies.items():
+        if policy is not None and name != "full":
             print(f"{name}: {policy.calibration}")
-    print(f"Wrote {config.out / FILE}, which recommends the {regressor.recommended} policy.")
+    if read_folder(config.out).facts.get("never_right"):
+        print("The model got no problem right, so no policy is recommended; check the answers.")
+    print(f"Wrote {config.out / FILE}, which recommends --type {regressor.recommended}.")
 
 
 def fit(config: FitConfig) -> Regressor:
     sweep = read_folder(config.sweep, "sweep") if config.sweep else None
     if sweep:
-        curves, traces = read_sweep(sweep)
+        curves, traces = read_sweep(sweep, config)
     else:
         assert config.curves is not None
         curves, traces = read_curves(config.curves), None
     if (count := (curves.splits == "train").sum()) < 2:
         raise UserError(f"Fitting needs at least 2 training problems, not {count}; use more.")
 
-    settings = {
-        "labels": digest(curves.states, curves.accuracy, curves.tokens, curves.splits.astype("U")),
-        **{name: getattr(config, name) for name in ("max_accuracy_loss", "mean_tokens", "recipe")},
-        "seed": config.seed,
-    }
     hint = "add --overwrite to `fit`, give `run` a new --out with the old --sweep"
+    settings = _settings(config, curves)
     with write_folder(config.out, "fit", settings, overwrite=config.overwrite, hint=hint) as folder:
         if _finished(folder):
             return load_regressor(config.out / FILE)
         started = time.monotonic()
-        static = fit_static(curves, config)
-        fitted: dict[PolicyName, Fitted[Any]] = {"static": static}
-        dynamic = None
-        if sweep and traces:
-            dynamic = fit_dynamic(curves, traces, sweep.settings["every"], config)
-        if dynamic:
-            fitted["dynamic"] = dynamic
+        fitted = fit_policies(curves, traces, config)
+        policies = {name: each.policy for name, each in fitted.items()}
+        calibrations = {name: asdict(policy.calibration) for name, policy in policies.items()}
         regressor = Regressor(
             budgets=curves.budgets,
-            static=static.policy,
-            dynamic=dynamic.policy if dynamic else None,
-            recommended=_recommend(fitted, curves, config),
+            static=policies.pop("static", None),
+            dynamic=policies.pop("dynamic", None),
+            recommended=cast(PolicyName, recommend(fitted, curves, config)),
             model=Identity(**sweep.facts["model"]) if sweep else None,
             sweep=str(sweep.path.resolve()) if sweep else None,
             settings=sweep.settings | {"id": sweep.facts["id"]} if sweep else {},
+            baselines=policies,
+            reply=config.reply,
         )
-        _write_predictions(config.out / PREDICTIONS, curves, static)
+        written = _write_tables(config.out, curves, fitted)
         regressor.save(config.out / FILE)
         folder.record(
             regressor=digest((config.out / FILE).read_bytes()),
+            tables=written,
             trained_on=regressor.settings.get("id"),
             recommended=regressor.recommended,
-            calibration={name: asdict(each.policy.calibration) for name, each in fitted.items()},
-            validation={name: _on_validation(each, curves) for name, each in fitted.items()},
+            never_right=never_right(curves),
+            calibration=calibrations,
             seconds=time.monotonic() - started,
         )
     return regressor
 
 
-def _finished(folder: RunFolder) -> bool:
-    saved = folder.path / FILE
-    whole = saved.exists() and digest(saved.read_bytes()) == folder.facts.get("regressor")
-    return whole and (folder.path / PREDICTIONS).exists()
-
-
-def _on_validation(fitted: Fitted[Any], curves: Curves) -> dict[str, float]:
-    """With no validation problems, cross-fitted training problems stand in. Test ones never do."""
-    rows = curves.splits == ("validation" if "validation" in curves.splits else "train")
-    accuracy, tokens = (float(values[rows].mean()) for values in fitted.outcomes)
+def _settings(config: FitConfig, curves: Curves) -> dict[str, Any]:
+    graded = curves.accuracy if config.gold else b""
+    flags = ("max_accuracy_loss", "mean_tokens", "recipe", "seed", "gold", "states", "reply")
+    settings = {"labels": digest(curves.states, graded, curves.tokens, curves.splits.astype("U"))}
+    settings |= {name: getattr(config, name) for name in flags}
+    if predates(config.out, "fit", "training") and not config.overwrite:
+        return settings
+    allowed = config.max_accuracy_loss or constants.MAX_ACCURACY_LOSS
     return {
-        "accuracy": accuracy,
-        "token_share": tokens / max(float(curves.tokens[rows, -1].mean()), 1),
+        **settings,
+        "training": asdict(constants.RECIPES[config.recipe]),
+        "allowed_loss": allowed,
+        **{name.lower(): getattr(constants, name) for name in CONSTANTS},
     }
 
 
-def _recommend(
-    fitted: dict[PolicyName, Fitted[Any]], curves: Curves, config: FitConfig
-) -> PolicyName:
-    """The fewest tokens under a promised accuracy, or the best accuracy under promised tokens."""
-
-    def cost(name: PolicyName) -> tuple[float, float]:
-        scores = _on_validation(fitted[name], curves)
-        if config.mean_tokens is None:
-            return 0, scores["token_share"]
-        overspent = max(0, fitted[name].policy.calibration.tokens - config.mean_tokens)
-        return overspent, -scores["accuracy"]
-
-    return min(fitted, key=cost)
+def _finished(folder: RunFolder) -> bool:
+    saved, tables = folder.path / FILE, folder.facts.get("tables", [PREDICTIONS])
+    whole = saved.exists() and digest(saved.read_bytes()) == folder.facts.get("regressor")
+    return whole and all((folder.path / name).exists() for name in tables)
 
 
-def _write_predictions(path: Path, curves: Curves, static: Fitted[StaticPolicy]) -> None:
-    budgets = np.array(curves.budgets)
-    columns = {
-        "problem_id": curves.problem_ids,
-        "split": curves.splits,
-        "predicted": list(static.forecast[:, : len(budgets)]),
-        "budget": budgets[static.policy.choose(static.forecast)],
-        "threshold_budget": budgets[threshold_choice(static.forecast)],
-    }
-    write_shard(pa.table(columns), path)
+def _write_tables(out: Path, curves: Curves, fitted: dict[str, Fitted[Any]]) -> list[str]:
+    tables = {}
+    if "static" in fitted:
+        tables[PREDICTIONS] = _predictions(curves, fitted["static"])
+    decisions = [
+        each.decisions.assign(policy=name)
+        for name, each in fitted.items()
+        if each.decisions is not None
+    ]
+    if decisions:
+        tables[DECISIONS] = pa.Table.from_pandas(pd.concat(decisions), preserve_index=False)
+    for name, table in tables.items():
+        write_shard(table, out / name)
+    return list(tables)
+
+
+def _predictions(curves: Curves, static: Fitted[StaticPolicy]) -> pa.Table:
+    budgets, forecast, policy = np.array(curves.budgets), static.forecast, static.policy
+    assert forecast is not None
+    fixed = np.full(len(forecast), int(policy.calibration.price or 0))
+    return pa.table(
+        {
+            "problem_id": curves.problem_ids,
+            "split": curves.splits,
+            "predicted": list(forecast[:, : len(budgets)]),
+            "budget": fixed if policy.fixed else budgets[policy.choose(forecast)],
+            "threshold_budget": budgets[threshold_choice(forecast)],
+        }
+    )

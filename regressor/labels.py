@@ -1,19 +1,20 @@
-"""What the policies learn from, read from a sweep or from a file of curves."""
+"""What the policies learn from, and how it is read from a sweep."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from thinktrim.configs.fit import MAX_CURVE_VALUES
-from thinktrim.data.problems import split_of
-from thinktrim.data.tables.parquet import measure_parquet
-from thinktrim.errors import UserError, first_line
+from thinktrim.configs.fit import TargetConfig
+from thinktrim.errors import UserError
+from thinktrim.grading.agreement import same_answers
+from thinktrim.metrics import by_problem
+from thinktrim.regressor.dynamic import Vector
+from thinktrim.store.checkpoints import TRACE
 from thinktrim.store.folders import RunFolder
 from thinktrim.store.rollouts import Shards
 
-SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation"}
+type Outcomes = tuple[np.ndarray, np.ndarray]  # accuracy and tokens, with a row a problem
 
 
 @dataclass(frozen=True)
@@ -26,103 +27,103 @@ class Curves:
     budgets: list[int]
     accuracy: np.ndarray
     tokens: np.ndarray
+    baselines: dict[str, Outcomes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Traces:
-    """A row a trace, and a column a place to stop. The last column is never stopping."""
+    """The full-length traces, and the checkpoints at which they could have been stopped."""
 
-    problems: np.ndarray  # each trace's row in the curves
-    correct: np.ndarray
-    tokens: np.ndarray
-    # The places that traces really reached, each with its state:
-    trace: np.ndarray
-    column: np.ndarray
-    states: np.ndarray
+    # `problem_id`, `sample`, `problem` (its row in the curves), `correct` and `total_tokens`
+    full: pd.DataFrame
+    # In order: `trace` (its row above), `position`, what stopping there gives (`prediction`,
+    # `agrees`, `correct`, `total_tokens`), `trial_tokens`, and any columns of confidence
+    checkpoints: pd.DataFrame
+    every: int
+    forced: bool = True
+    vectors: np.ndarray | None = None  # one for each checkpoint
+    reads: Vector | None = None
+
+    def of_trace(self, name: str) -> np.ndarray:
+        """A column of `full`, for each checkpoint."""
+        return self.full[name].to_numpy()[self.checkpoints["trace"].to_numpy()]
 
 
-def read_sweep(folder: RunFolder) -> tuple[Curves, Traces]:
-    shards, budgets = Shards(folder), folder.settings["budgets"]
-    rollouts = shards.rollouts(
-        ["problem_id", "sample", "budget", "split", "correct", "total_tokens"]
-    )
-    by_budget = rollouts.groupby(["problem_id", "budget"])
-    accuracy = by_budget["correct"].mean().unstack()
-    problem_ids = accuracy.index
-
-    stops = shards.stops().sort_values(["problem_id", "sample", "position"])
+def read_sweep(folder: RunFolder, target: TargetConfig) -> tuple[Curves, Traces]:
+    shards = Shards(folder)
+    wanted = [
+        "budget",
+        "split",
+        "correct",
+        "prediction",
+        "thinking_tokens",
+        "total_tokens",
+        "ended",
+    ]
+    rollouts, budgets, stops = shards.rollouts([*TRACE, *wanted]), shards.budgets, shards.stops()
+    if target.gold and rollouts["correct"].isna().any():
+        raise UserError(f"{folder.path} has problems with no answer; add --no-gold.")
+    full = rollouts[rollouts["budget"] == budgets[-1]].reset_index(drop=True)
     first = stops[stops["position"] == 0].drop_duplicates("problem_id")
-    stops = stops[stops["position"] > 0]
-    states = shards.vectors(np.concatenate([first.index, stops.index]))
+    checkpoints = label_checkpoints(full, stops, gold=target.gold)
+    baselines = shards.baselines()
+
+    if not target.gold:
+        for rows in (rollouts, *baselines.values(), full):
+            rows["correct"] = same_answers(rows["prediction"], _final_answers(rows, full))
+    if target.reply == "full":
+        # Only an estimate, for the choice among policies: the answers stay as they are.
+        finished = full[full["ended"] == "finished"]
+        reply = int(np.nan_to_num((finished["total_tokens"] - finished["thinking_tokens"]).mean()))
+        checkpoints["total_tokens"] += reply
+        for rows in (rollouts, *baselines.values(), full):
+            rows["total_tokens"] += reply * (rows["ended"] == "budget")
+        baselines.pop("answer-only", None)
+
+    by_budget = (
+        rollouts.groupby(["problem_id", "budget"])[["correct", "total_tokens"]]
+        .mean()
+        .astype(np.float32)
+    )
     curves = Curves(
-        problem_ids.to_numpy(),
-        rollouts.groupby("problem_id")["split"].first().to_numpy(),
-        states[: len(first)],
+        first["problem_id"].to_numpy(),
+        full.groupby("problem_id")["split"].first().to_numpy(),
+        shards.vectors(first.index.to_numpy()),
         budgets,
-        accuracy.to_numpy(np.float32),
-        by_budget["total_tokens"].mean().unstack().to_numpy(np.float32),
+        by_budget["correct"].unstack().to_numpy(),
+        by_budget["total_tokens"].unstack().to_numpy(),
+        {name: _by_problem(rows) for name, rows in baselines.items()},
     )
-
-    full = rollouts[rollouts["budget"] == budgets[-1]].set_index(["problem_id", "sample"])
-    trace = full.index.get_indexer(pd.MultiIndex.from_frame(stops[["problem_id", "sample"]]))
-    column = stops["position"].to_numpy() // folder.settings["every"] - 1
-
-    def table(name: str) -> np.ndarray:
-        values = np.tile(full[[name]].to_numpy(np.float32), column.max(initial=-1) + 2)
-        values[trace, column] = stops[name]
-        return values
-
-    problems = problem_ids.get_indexer(full.index.get_level_values(0))
-    outcomes = table("correct"), table("total_tokens")
-    return curves, Traces(problems, *outcomes, trace, column, states[len(first) :])
-
-
-def read_curves(path: Path) -> Curves:
-    try:
-        measure_parquet(path, MAX_CURVE_VALUES)
-        frame = pd.read_parquet(path).rename(columns=lambda name: name.strip().lower())
-    except UserError as error:
-        raise UserError(f"{path} {error}") from None
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} is not Parquet ({first_line(error)}); save it so.") from error
-    if missing := {"problem_id", "state", "budgets", "accuracy"} - set(frame):
-        raise UserError(f"{path} has {', '.join(frame)}; add {' and '.join(sorted(missing))}.")
-    if frame.empty:
-        raise UserError(f"{path} has no rows; give it a row for each problem.")
-
-    def refuse(bad: np.ndarray | pd.Series, fault: str) -> None:
-        if bad.any():
-            problem = frame["problem_id"].iloc[np.argmax(bad)]
-            raise UserError(f"{path}: problem {problem} has {fault}; mend or remove its row.")
-
-    def matrix(name: str) -> np.ndarray:
-        sizes = frame[name].map(np.size)
-        refuse(sizes != sizes.mode()[0], f"a list of another length than the rest in `{name}`")
-        try:
-            values = np.array(frame[name].tolist(), np.float32).reshape(len(frame), -1)
-        except (TypeError, ValueError):
-            raise UserError(f"{path}: `{name}` is not lists of numbers; save it so.") from None
-        refuse(~np.isfinite(values).all(1), f"a missing or infinite value in `{name}`")
-        return values
-
-    refuse(frame["problem_id"].duplicated(), "more than one row")
-    states, budgets, accuracy = matrix("state"), matrix("budgets"), matrix("accuracy")
-    if accuracy.shape != budgets.shape:
-        raise UserError(f"{path}: `accuracy` and `budgets` differ in length; give one for each.")
-    order = budgets.argsort(1)
-    budgets, accuracy = (np.take_along_axis(values, order, 1) for values in (budgets, accuracy))
-    refuse((budgets != budgets[0]).any(1), "other budgets than the first row")
-    refuse((np.diff(budgets, prepend=-1) <= 0).any(1), "a repeated or negative budget")
-    refuse(((accuracy < 0) | (accuracy > 1)).any(1), "an accuracy outside 0 to 1")
-
-    if "split" in frame:
-        splits = frame["split"].astype(str).str.strip().str.lower().replace(SPLIT_NAMES)
-        refuse(
-            ~splits.isin(["train", "validation", "test"]), "no split of train, validation or test"
-        )
-    else:
-        splits = frame["problem_id"].astype(str).map(split_of)
-    listed = budgets[0].astype(int).tolist()
-    return Curves(
-        frame["problem_id"].to_numpy(), splits.to_numpy(), states, listed, accuracy, budgets
+    full["problem"] = curves.problem_ids.searchsorted(full["problem_id"])
+    traces = Traces(
+        full, checkpoints, folder.settings["every"], folder.settings["control"] == "forced"
     )
+    if not target.states:
+        return curves, traces
+    reads: Vector = "window" if "window" in shards.signals else "state"
+    vectors = shards.vectors(checkpoints.index.to_numpy(), reads)
+    return curves, replace(traces, vectors=vectors, reads=reads)
+
+
+def label_checkpoints(full: pd.DataFrame, stops: pd.DataFrame, *, gold: bool) -> pd.DataFrame:
+    """`Traces.checkpoints`, with the index that they have in `stops`."""
+    rows = stops.assign(trace=_trace_of(stops, full))
+    # At the limit the thinking ends anyway, so there is nothing to decide.
+    limits = full["budget"].to_numpy()[rows["trace"]]
+    rows = rows[(rows["position"] > 0) & (rows["position"] < limits)].copy()
+    rows["agrees"] = np.array(same_answers(rows["prediction"], _final_answers(rows, full)), bool)
+    rows["trial_tokens"] = rows["total_tokens"] - rows["position"]
+    return rows if gold else rows.assign(correct=rows["agrees"])
+
+
+def _trace_of(rows: pd.DataFrame, full: pd.DataFrame) -> np.ndarray:
+    return pd.MultiIndex.from_frame(full[TRACE]).get_indexer(pd.MultiIndex.from_frame(rows[TRACE]))
+
+
+def _final_answers(rows: pd.DataFrame, full: pd.DataFrame) -> np.ndarray:
+    return full["prediction"].to_numpy()[_trace_of(rows, full)]
+
+
+def _by_problem(rollouts: pd.DataFrame) -> Outcomes:
+    accuracy, tokens = by_problem(rollouts).to_numpy().T
+    return accuracy, tokens

@@ -1,4 +1,4 @@
-"""A trained ensemble as plain arrays, which run on numpy or, inside an engine, on torch."""
+"""Trained networks as plain arrays, which run on numpy or, inside an engine, on torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,23 @@ from typing import Any
 
 type Array = Any  # numpy's or torch's: only operations that both have are used
 type Layer = tuple[Array, Array]  # a kernel and a bias, each with a leading axis of members
+
+
+def with_position(vectors: Array, positions: Array, xp: Any) -> Array:
+    positions = positions[:, None]
+    return xp.hstack([vectors, positions / 1000, xp.log(positions)])
+
+
+@dataclass(frozen=True)
+class Linear:
+    kernel: Array
+    bias: Array
+
+    def __call__(self, inputs: Array) -> Array:
+        return inputs @ self.kernel + self.bias
+
+    def map(self, convert: Callable[[Array], Array]) -> "Linear":
+        return Linear(convert(self.kernel), convert(self.bias))
 
 
 @dataclass(frozen=True)

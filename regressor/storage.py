@@ -1,35 +1,62 @@
 """`regressor.pkl`: arrays and plain values, read by an unpickler that admits nothing else."""
 
 import pickle
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from thinktrim.configs.fit import ReplyName
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.solve import PolicyName
+from thinktrim.engines import StopRule
 from thinktrim.errors import UserError, first_line
 from thinktrim.models.model import Identity
-from thinktrim.regressor.calibration import Calibration
-from thinktrim.regressor.network import Network
-from thinktrim.regressor.policies import DynamicPolicy, StaticPolicy
+from thinktrim.regressor.calibration import Calibration, full_budget
+from thinktrim.regressor.dynamic import Probe, TrialPolicy
+from thinktrim.regressor.format_1 import ValuePolicy
+from thinktrim.regressor.network import Linear, Network
+from thinktrim.regressor.static import PlainPolicy, StaticPolicy
 from thinktrim.store.files import replacing
+from thinktrim.store.folders import UNRECORDED_SETTINGS
 
-FORMAT = 1
+FORMAT = 2
 FILE = "regressor.pkl"
 
 
 @dataclass(frozen=True)
 class Regressor:
     budgets: list[int]
-    static: StaticPolicy
-    dynamic: DynamicPolicy | None
+    static: StaticPolicy | None
+    dynamic: TrialPolicy | ValuePolicy | None
     recommended: PolicyName
     # Labels made elsewhere leave these three unknown.
     model: Identity | None
     sweep: str | None
     settings: dict[str, Any]
+    baselines: dict[str, TrialPolicy | PlainPolicy] = field(default_factory=dict)
+    reply: ReplyName = "answer"
+
+    def policy(self, name: PolicyName) -> StaticPolicy | TrialPolicy | ValuePolicy | PlainPolicy:
+        own = {"static": self.static, "threshold": self.static, "dynamic": self.dynamic}
+        policies = {"full": PlainPolicy(full_budget(0, 0, None))} | self.baselines | own
+        if (policy := policies.get(name)) is None:
+            others = ", ".join(other for other, fitted in policies.items() if fitted)
+            raise UserError(
+                f"This regressor has no {name} policy, only {others}; use one of those, or fit on a"
+                " new sweep, with states, whose thinking is longer than its --every."
+            )
+        return policy
+
+    def rule(self, name: PolicyName) -> StopRule | None:
+        """The part of a policy that runs inside the engine."""
+        policy = self.policy(name)
+        if policy.calibration.price is None:
+            return None
+        if isinstance(policy, TrialPolicy):
+            return policy.probe
+        return policy if isinstance(policy, ValuePolicy) else None
 
     def fill_in[C: ModelConfig](self, config: C) -> C:
         """With no model named, the one that this was fitted for."""
@@ -42,7 +69,7 @@ class Regressor:
     def check(self, model: Identity) -> None:
         if self.model is not None:
             self.model.require(model, "The regressor")
-        elif (size := len(self.static.network.mean)) != model.hidden_size:
+        elif self.static and (size := len(self.static.network.mean)) != model.hidden_size:
             raise UserError(
                 f"The regressor was made for hidden size {size}, not {model.hidden_size}; use the"
                 " model that its curves came from."
@@ -54,17 +81,15 @@ class Regressor:
 
 
 def load_regressor(path: Path) -> Regressor:
-    def policy(kind: type, saved: dict[str, Any]) -> Any:
-        network, calibration = Network(**saved["network"]), Calibration(**saved["calibration"])
-        return kind(**saved | {"network": network, "calibration": calibration})
-
     with path.open("rb") as file:
         try:
             saved = ArrayUnpickler(file).load()
-            if saved.pop("format") > FORMAT:
+            if (version := saved.pop("format")) > FORMAT:
                 raise UserError(f"{path} was written by a later thinktrim; upgrade to open it.")
-            saved["static"] = policy(StaticPolicy, saved["static"])
-            saved["dynamic"] = saved["dynamic"] and policy(DynamicPolicy, saved["dynamic"])
+            if version == 1:
+                saved["settings"]["reply_tokens"] = UNRECORDED_SETTINGS["reply_tokens"]
+            saved |= {name: saved[name] and _policy(saved[name]) for name in ("static", "dynamic")}
+            saved["baselines"] = {k: _policy(v) for k, v in saved.get("baselines", {}).items()}
             saved["model"] = saved["model"] and Identity(**saved["model"])
             return Regressor(**saved)
         except UserError:
@@ -75,9 +100,20 @@ def load_regressor(path: Path) -> Regressor:
             ) from error
 
 
-def load_rule(path: Path) -> DynamicPolicy | None:
-    """For an engine in another process, which is sent this function's name and the path."""
-    return load_regressor(path).dynamic
+def _policy(saved: dict[str, Any]) -> Any:
+    saved = saved | {"calibration": Calibration(**saved["calibration"])}
+    if "network" in saved:
+        kind: Any = ValuePolicy if "every" in saved else StaticPolicy
+        return kind(**saved | {"network": Network(**saved["network"])})
+    if probe := saved.get("probe"):
+        probe = Probe(**probe | {"weights": probe["weights"] and Linear(**probe["weights"])})
+        return TrialPolicy(**saved | {"probe": probe, "decision": Linear(**saved["decision"])})
+    return PlainPolicy(**saved)
+
+
+def load_rule(path: Path, name: PolicyName) -> StopRule | None:
+    """For an engine in another process, which is sent this function's name and its arguments."""
+    return load_regressor(path).rule(name)
 
 
 class ArrayUnpickler(pickle.Unpickler):

@@ -16,7 +16,7 @@ from thinktrim.engines import Job, Request
 from thinktrim.errors import UserError
 from thinktrim.generation.generate import generate, run_settings
 from thinktrim.generation.jobs import Outcome, Task
-from thinktrim.generation.thinking import Solution
+from thinktrim.generation.solution import Solution
 from thinktrim.metrics import Estimate, accuracy
 from thinktrim.models.model import Model
 from thinktrim.rp_opsd.scores import pass_at, problem_scores, weighted_by_level

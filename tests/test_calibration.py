@@ -6,7 +6,7 @@ from scipy.stats import beta
 from thinktrim.configs.fit import TargetConfig
 from thinktrim.metrics import accuracy, difference, loss_bounds
 from thinktrim.regressor.calibration import PRICES, calibrate
-from thinktrim.regressor.policies import priced_choice, threshold_choice
+from thinktrim.regressor.static import priced_choice, threshold_choice
 from thinktrim.report.scores import tokens_to_reach
 from thinktrim.stages.evaluate import estimates
 
@@ -19,7 +19,7 @@ def calibrated(count, seed=0, true_loss=TRUE_LOSS, **target):
     luck = np.random.default_rng(seed).random((count, 1))
     losses = (luck < 1.2 * true_loss).astype(float) - (luck > 1 - 0.2 * true_loss)
     return calibrate(
-        losses, np.tile(TOKENS, (count, 1)), np.full(count, 100), TargetConfig(**target)
+        PRICES, losses, np.tile(TOKENS, (count, 1)), np.full(count, 100), TargetConfig(**target)
     )
 
 

@@ -15,20 +15,32 @@ from thinktrim.engines import Request, complete, run_jobs
 from thinktrim.generation.thinking import Thinker
 from thinktrim.grading.boxes import last_box
 from thinktrim.models.model import Model
+from thinktrim.regressor.calibration import Calibration
+from thinktrim.regressor.dynamic import Probe, TrialPolicy
+from thinktrim.regressor.network import Linear
 
 GREEDY, WARM = Sampling(temperature=0), Sampling(temperature=1.5, top_p=1)
 PROBLEMS = load_problems(DataConfig(data="demo", limit=48))
 no_vllm = not (torch.cuda.is_available() and find_spec("vllm"))
+needs_vllm = pytest.mark.skipif(no_vllm, reason="needs a GPU and vLLM")
 ENGINES = [
     "transformers",
-    pytest.param("vllm", marks=pytest.mark.skipif(no_vllm, reason="needs a GPU and vLLM")),
+    pytest.param("vllm", marks=needs_vllm),
+    pytest.param("vllm-smollm3", marks=needs_vllm),
 ]
+# vLLM has no code of its own for this architecture, and runs transformers'.
+SMOLLM3 = {"model_type": "smollm3", "num_hidden_layers": 4, "pad_token_id": None}
+
+
+def engine_and_model(name, tiny):
+    return name.partition("-")[0], tiny(**SMOLLM3) if name.endswith("smollm3") else tiny()
 
 
 @pytest.fixture(scope="module", params=ENGINES)
 def model(request, tiny):
-    with Model(ModelConfig(model=str(tiny()), engine=request.param, batch_size=16)) as model:
-        if request.param == "vllm":
+    engine, folder = engine_and_model(request.param, tiny)
+    with Model(ModelConfig(model=str(folder), engine=engine, batch_size=16)) as model:
+        if engine == "vllm":
             from thinktrim.engines.on_vllm.engine import VllmEngine
 
             # So cramped that requests are preempted and prompts are prefilled in chunks.
@@ -38,7 +50,7 @@ def model(request, tiny):
                 model.prompter.markers,
                 model.context,
                 lora_rank=8,
-                kv_cache_memory_bytes=2**20,
+                kv_cache_memory_bytes=2**19 * model.shape.num_hidden_layers,
                 max_num_batched_tokens=64,
                 max_num_seqs=32,
             )
@@ -56,6 +68,22 @@ def reference(folder, ids, adapter=None):
     with torch.no_grad():
         output = network(torch.tensor([ids]), output_hidden_states=True)
     return output.hidden_states[-1][0], output.logits[0]
+
+
+def middle_states(folder, ids):
+    network = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        layers = network(torch.tensor([ids]), output_hidden_states=True).hidden_states
+    return layers[len(layers) // 2][0]
+
+
+def window_likeness(request, folder):
+    states = middle_states(folder, request.prompt + request.ids[:-1])[len(request.prompt) :]
+    count, every = len(request.signals.windows) - 1, request.states_every
+    expected = states[: count * every].view(count, every, -1).mean(1)
+    found = torch.tensor(np.stack(request.signals.windows[1:])).float()
+    assert (found.norm(dim=1) / expected.norm(dim=1) - 1).abs().max() < 0.02
+    return torch.cosine_similarity(found, expected).min().item()
 
 
 def likeness(request, folder, adapter=None):
@@ -82,6 +110,8 @@ def test_states_in_a_mixed_batch_are_those_of_each_row_alone(model):
     ]
     complete(model.engine, requests)
     assert min(likeness(request, model.folder) for request in requests) > 0.999
+    long = [request for request in requests if len(request.ids) > 7]
+    assert min(window_likeness(request, model.folder) for request in long) > 0.999
     assert requests[0].states[0].dtype == np.float16
 
 
@@ -136,14 +166,54 @@ def test_every_token_counts_however_the_thinking_ends(model):
     assert endings == {"cut", markers.close, *markers.ends}
 
 
+def check_scores(solution, model):
+    """A forced answer's confidence is that of one plain pass."""
+    answer = solution.ids[solution.thinking_tokens + len(model.prompter.markers.closing) :]
+    logits = reference(model.folder, solution.trunk.prompt + solution.ids[:-1])[1][-len(answer) :]
+    logits[:, model.prompter.markers.open] = -torch.inf
+    draws = torch.distributions.Categorical(logits=logits)
+    expected = torch.stack([draws.log_prob(torch.tensor(answer)), draws.entropy()], dim=1)
+    np.testing.assert_allclose(solution.forced.signals.token_scores, expected, atol=0.15)
+
+
+def test_forks_and_cuts_report_the_confidence_of_their_answers(model):
+    thinker = Thinker(model, WARM)
+    cut = next(solution for solution in solve_all(model, 40) if solution.ended == "budget")
+    (forks,) = run_jobs(model.engine, [thinker.fork(cut, [0, 7, 33, 40])])
+    for fork in forks.values():
+        check_scores(fork, model)
+
+
+def test_a_trial_leaves_the_trace_as_it_was_and_is_charged(model):
+    thinker, never = Thinker(model, WARM), Linear(np.zeros((1, 1)), np.array([50.0]))
+    policy = TrialPolicy(Probe(10), ["margin"], never, [], Calibration(0.5, 0, 0, 0, 0, 0))
+    plain = solve_all(model, 45)
+    model.engine.use_rule(policy.probe)
+    jobs = [policy.solve(thinker, problem, 45, seed) for seed, problem in enumerate(PROBLEMS)]
+    tried = sorted(run_jobs(model.engine, jobs), key=lambda solution: solution.trunk.seed)
+    model.engine.use_rule(None)
+
+    # Rounding can tip a draw, and does so often in half precision.
+    same = [(a, b) for a, b in zip(plain, tried, strict=True) if a.ids[:45] == b.ids[:45]]
+    assert len(same) > len(PROBLEMS) * (0.9 if model.engine.name == "transformers" else 0.2)
+    assert "policy" not in {solution.ended for solution in tried}
+    least = len(model.prompter.markers.closing) + 2
+    for solution in tried:
+        assert solution.trial_tokens >= least * (solution.thinking_tokens // 10)
+        assert solution.total_tokens - solution.trial_tokens - len(solution.ids) in (0, 1)
+
+
 class StopWhenFirstIsPositive:
     every = 10
 
     def to(self, device):
         return self
 
-    def __call__(self, states, positions):
-        return (states[:, 0] > 0) & (positions >= 20)
+    def at(self, effort):
+        return self
+
+    def __call__(self, states, windows, positions):
+        return states[:, 0].float().where(positions >= 20, -1)
 
 
 def test_a_rule_closes_the_thinking_inside_the_running_request(model):
@@ -154,10 +224,13 @@ def test_a_rule_closes_the_thinking_inside_the_running_request(model):
     assert {"policy", "budget"} <= {solution.ended for solution in solutions}
     for solution in solutions:
         at = solution.thinking_tokens
-        fired = [p for p in range(20, at + 1, 10) if solution.states[p // 10][0] > 0]
+        fired = [p for p in range(20, at + 1, 10) if solution.trunk.states[p // 10][0] > 0]
         assert fired == ([at] if solution.ended == "policy" else [])
         if solution.ended == "policy":
             assert solution.ids == solution.trunk.ids
+            margin = solution.trunk.states[at // 10][0]
+            assert solution.trunk.signals.margin == pytest.approx(margin, rel=0.01)
+            check_scores(solution, model)
             assert solution.ids[at : at + len(closing)] == closing
             assert solution.ids[at + len(closing)] in model.prompter.markers.braces
             assert len(solution.ids) <= at + len(closing) + ANSWER_TOKENS
@@ -185,6 +258,7 @@ def test_an_adapter_applies_until_it_is_replaced(model, tmp_path):
     [
         {"model_type": "llama"},
         {"model_type": "qwen2"},
+        SMOLLM3,
         {"model_type": "qwen2", "hidden_size": 512, "num_attention_heads": 8},  # oneDNN takes these
         {"model_type": "mistral", "sliding_window": 16},
         {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1},
@@ -196,6 +270,7 @@ def test_transformers_runs_other_architectures(tiny, changes):
     requests = [Request(prompt, 20, WARM, 0, states_every=5) for prompt in prompts]
     complete(model.engine, requests)
     assert min(likeness(request, model.folder) for request in requests) > 0.999
+    assert window_likeness(max(requests, key=lambda r: len(r.ids)), model.folder) > 0.999
 
 
 def test_transformers_runs_in_bfloat16(tiny, monkeypatch):

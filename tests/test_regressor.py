@@ -7,24 +7,20 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from flax import nnx
 
 from benchmarks import curves as published
-from benchmarks.calibration import EVERY, Population
-from thinktrim.configs.fit import RECIPES, FitConfig
+from tests.population import Population
+from thinktrim.configs.fit import RECIPES
 from thinktrim.errors import UserError
 from thinktrim.regressor.architecture import BudgetMLP
-from thinktrim.regressor.calibration import PRICES, Calibration
-from thinktrim.regressor.fitting import _going_on, fit_dynamic, fit_static
-from thinktrim.regressor.labels import Traces, read_curves
-from thinktrim.regressor.learning import UNSEEN, Ensemble
-from thinktrim.regressor.policies import DynamicPolicy, should_stop, with_position
+from thinktrim.regressor.curves import read_curves
+from thinktrim.regressor.ensemble import UNSEEN, Ensemble
 from thinktrim.regressor.storage import load_regressor
 
 
 def curves_frame(count=400):
-    curves, _ = Population(count).labels(np.arange(count))
+    curves, _ = Population(count).labels()
     return pd.DataFrame(
         {
             "problem_id": [f"p{number}" for number in range(count)],
@@ -42,42 +38,15 @@ def test_the_original_network_has_its_stated_size():
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_what_the_worker_evaluates_equals_the_flax_model(recipe):
-    rng = np.random.default_rng(0)
-    states = (3 + 2 * rng.standard_normal((300, 16))).astype(np.float16)
-    positions = rng.integers(1, 50, 300) * 50
-    inputs = with_position(states, positions.astype(np.float32), np)
+def test_the_exported_network_equals_the_flax_model(recipe):
+    inputs = (3 + 2 * np.random.default_rng(0).standard_normal((300, 16))).astype(np.float32)
     targets = np.sin(inputs[:, :1] * inputs[:, 1:2] / 9 + np.arange(18)) ** 2
     folds = np.where(np.arange(300) < 256, np.arange(300) % RECIPES[recipe].folds, UNSEEN)
     ensemble = Ensemble(inputs, folds, 18, replace(RECIPES[recipe], epochs=40), seed=0)
     in_flax = ensemble.fit(targets.astype(np.float32))[256:]
-
-    price = min(PRICES, key=lambda price: abs(should_stop(in_flax, price, 1).mean() - 0.5))
-    policy = DynamicPolicy(ensemble.export(), 1, Calibration(price, 0, 0, 0, 0, 0), 50)
-    assert np.abs(policy.network.layers[-1][0]).max() > 0  # the layers count, not only the skip
-    np.testing.assert_allclose(policy.network(inputs[256:], np), in_flax, atol=1e-5)
-    stop = policy.to("cpu")(torch.tensor(states[256:]), torch.tensor(positions[256:]))
-    assert stop.tolist() == should_stop(in_flax, price, 1).tolist()
-    assert 0 < stop.sum() < len(stop)
-
-
-def test_going_on_is_valued_by_where_the_rule_stops_later_and_not_by_the_end():
-    correct, tokens = np.array([[0.0, 0, 1, 0]]), np.array([[10.0, 20, 30, 100]])
-    traces = Traces(np.zeros(1, int), correct, tokens, np.zeros(3, int), np.arange(3), None)
-    never = _going_on(traces, np.zeros(3, bool), 100)
-    np.testing.assert_allclose(never, [[0, 0, 0.9], [0, 0, 0.8], [0, 1, 0.7]])
-    at_the_third = _going_on(traces, np.arange(3) == 2, 100)
-    np.testing.assert_allclose(at_the_third, [[1, 0, 0.2], [1, 0, 0.1], [0, 1, 0.7]])
-
-
-def test_dynamic_beats_static_when_states_show_that_the_answer_has_come():
-    curves, traces = Population(400).labels(np.arange(400))
-    curves.splits[300:] = "test"
-    config = FitConfig(max_accuracy_loss=0.04)
-    static, dynamic = fit_static(curves, config), fit_dynamic(curves, traces, EVERY, config)
-    accuracy, tokens = (values[300:].mean() for values in dynamic.outcomes)
-    assert accuracy >= curves.accuracy[300:, -1].mean() - 0.05
-    assert tokens < static.outcomes[1][300:].mean() < 0.6 * curves.tokens[:, -1].mean()
+    network = ensemble.export()
+    assert np.abs(network.layers[-1][0]).max() > 0  # the layers count, not only the skip
+    np.testing.assert_allclose(network(inputs[256:], np), in_flax, atol=1e-5)
 
 
 def test_fit_on_curves_never_learns_from_test_rows(thinktrim, refusal, tiny):
@@ -133,7 +102,7 @@ def test_a_bad_curve_is_named(tmp_path, column, value, cause):
 
 
 def test_curves_past_the_limit_or_of_another_kind_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("thinktrim.regressor.labels.MAX_CURVE_VALUES", 100)
+    monkeypatch.setattr("thinktrim.regressor.curves.MAX_CURVE_VALUES", 100)
     curves_frame(8).to_parquet(path := tmp_path / "curves.parquet")
     with pytest.raises(UserError, match=r"curves\.parquet .*100 cells"):
         read_curves(path)

@@ -19,19 +19,22 @@ import numpy as np
 import openai
 import pytest
 
-from tests.test_engines import ENGINES, reference
+from tests.test_engines import ENGINES, engine_and_model, reference, window_likeness
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.serve import KEY_VARIABLE, MAX_BODY_BYTES, ServeConfig
 from thinktrim.configs.solve import SolveConfig
 from thinktrim.data.problems import load_problems
+from thinktrim.engines import Request
 from thinktrim.errors import UserError
+from thinktrim.grading.boxes import last_box
 from thinktrim.models.model import Model
 from thinktrim.regressor.calibration import Calibration
-from thinktrim.regressor.network import Network
-from thinktrim.regressor.policies import LEARNT_PRICES, DynamicPolicy, StaticPolicy
+from thinktrim.regressor.dynamic import Probe, TrialPolicy
+from thinktrim.regressor.network import Linear, Network
 from thinktrim.regressor.solve import solve
+from thinktrim.regressor.static import PlainPolicy, StaticPolicy
 from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.serve.backends import SteppedBackend, load_backend
 from thinktrim.serve.guard import listen
@@ -42,6 +45,7 @@ from thinktrim.store.folders import write_folder
 
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 PROBLEMS = load_problems(DataConfig(data="demo", limit=16))
+FINISHES = {"length": "length"}
 BUDGETS, EVERY, KEY = [10, 25, 40, 64], 10, "a-key"
 
 
@@ -57,11 +61,17 @@ def fit_folder(folder, model, price=0.1, budgets=BUDGETS, **settings):
     size, calibration = identity.hidden_size, Calibration(price, 0, 0, 0, 0, 0, "")
     rising = np.linspace(-1, 1, len(budgets))
     static = StaticPolicy(network(size, [*rising, *2 * rising]), 5, calibration)
-    going_on = network(size + 2, [-1, -3, 0] * len(LEARNT_PRICES))
-    dynamic = DynamicPolicy(going_on, 3, calibration, EVERY)
+    gate = Linear(rng.standard_normal((size + 2, 1), np.float32), np.array([-4], np.float32))
+    # The risk falls along the trace, and is the price at about 30 tokens.
+    decision = Linear(np.array([[-100], [0.1]], np.float32), np.array([0.5], np.float32))
+    probe, features = Probe(EVERY, "window", gate), ["position", "mean_doubt"]
+    dynamic = TrialPolicy(probe, features, decision, ["window", "token_scores"], calibration)
+    plain = {"fixed": 25, "answer-only": 0, "no-thinking": 0}
+    baselines = {name: PlainPolicy(replace(calibration, price=at)) for name, at in plain.items()}
     settings = {"temperature": 0} | settings
     folder.mkdir(parents=True, exist_ok=True)
-    Regressor(budgets, static, dynamic, "dynamic", identity, None, settings).save(folder / FILE)
+    regressor = Regressor(budgets, static, dynamic, "dynamic", identity, None, settings, baselines)
+    regressor.save(folder / FILE)
     return folder
 
 
@@ -95,10 +105,11 @@ def serving(run, key=KEY, **flags):
 @pytest.fixture(scope="module", params=ENGINES)
 def server(request, tiny, tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
-    fit_folder(run / "regressor", tiny())
+    engine, model = engine_and_model(request.param, tiny)
+    fit_folder(run / "regressor", model)
     memory = {"gpu_memory_utilization": 0.05, "cache_gib": 0.1}
-    with serving(run, engine=request.param, max_prompt_tokens=400, **memory) as server:
-        server.engine = request.param
+    with serving(run, engine=engine, max_prompt_tokens=400, **memory) as server:
+        server.engine = engine
         yield server
 
 
@@ -130,6 +141,7 @@ def said(reasoning, answer, choice, usage):
         ended=choice.ended,
         thinking=usage.completion_tokens_details.reasoning_tokens,
         total=usage.completion_tokens,
+        trials=usage.completion_tokens_details.trial_tokens,
     )
 
 
@@ -161,6 +173,8 @@ def wait_until(condition):
         ("plain", "dynamic", "forced", {"policy", "budget"}),
         ("r1", "static", "forced", {"budget"}),
         ("r1", "static", "prompted", {"budget"}),
+        ("r1", "fixed", "forced", {"budget"}),
+        ("qwen3", "no-thinking", "forced", set()),
     ],
 )
 def test_greedy_replies_equal_those_of_solve(tiny, tmp_path, style, kind, control, endings):
@@ -175,7 +189,9 @@ def test_greedy_replies_equal_those_of_solve(tiny, tmp_path, style, kind, contro
     with Model(config) as model:
         solved = solve(config, model, PROBLEMS, load_regressor(run / FILE))
     solved = solved.set_index("problem_id")
-    assert endings <= set(solved["ended"]) and solved["thinking_tokens"].nunique() > 1
+    assert endings <= set(solved["ended"])
+    assert solved["thinking_tokens"].nunique() > 1 or kind in ("fixed", "no-thinking")
+    assert solved["trial_tokens"].any() == (kind == "dynamic")
 
     with serving(run, type=kind) as server:
         replies = at_once(server)
@@ -183,7 +199,8 @@ def test_greedy_replies_equal_those_of_solve(tiny, tmp_path, style, kind, contro
     for problem, reply in zip(PROBLEMS, replies, strict=True):
         row = solved.loc[problem.id]
         assert (reply.thinking, reply.total) == (row["thinking_tokens"], row["total_tokens"])
-        assert (reply.ended, reply.finish) == (row["ended"], "stop")
+        assert (reply.ended, reply.finish) == (row["ended"], FINISHES.get(row["ended"], "stop"))
+        assert reply.trials == row["trial_tokens"]
         text = row["text"].lstrip()
         assert text.startswith(reply.reasoning)
         assert text.removeprefix(reply.reasoning).replace("</think>", "").lstrip() == reply.answer
@@ -194,11 +211,13 @@ def test_concurrent_clients_share_the_engine_and_all_get_answers(server, how):
     server.most = 0
     replies = at_once(server, how, temperature=0.7, seed=1)
     assert server.most > 1
-    assert all("\\boxed{" in reply.answer and reply.finish == "stop" for reply in replies)
+    assert all("\\boxed{" in reply.answer for reply in replies)
     cut = [reply for reply in replies if reply.ended == "policy"]
     assert cut and all(reply.thinking % EVERY == 0 for reply in cut)
     assert all(reply.answer.startswith("The final answer is \\boxed{") for reply in cut)
     assert not any("final answer" in reply.reasoning for reply in cut)
+    assert any(reply.trials for reply in cut)
+    assert all(reply.answer.count("final answer") == 1 for reply in cut)
 
 
 def test_a_seed_gives_one_reply_streamed_or_not(server):
@@ -229,19 +248,21 @@ def test_effort_moves_the_static_policy_too(tiny, tmp_path):
 
 def test_effort_is_refused_where_there_is_no_price_to_move(tiny, tmp_path):
     with serving(fit_folder(tmp_path, tiny(), price=None)) as server:
-        with pytest.raises(openai.BadRequestError, match="no price"):
+        with pytest.raises(openai.BadRequestError, match="needs a calibrated policy"):
             ask(server, reasoning_effort="low")
         assert whole(server, PROBLEMS[0], reasoning_effort="none").thinking == 0
 
 
 @pytest.mark.parametrize("how", [whole, streamed])
 def test_max_tokens_cuts_the_same_reply_short(server, how):
-    problem = next(p for p in PROBLEMS if whole(server, p).ended == "policy")
+    replies = ((problem, whole(server, problem)) for problem in PROBLEMS)
+    problem = next(p for p, reply in replies if reply.ended == "policy" and reply.trials)
     full = whole(server, problem)
-    for limit in (1, full.thinking, full.thinking + 2, full.total - 1):
+    thought = full.thinking + full.trials
+    for limit in (1, EVERY + 3, thought, thought + 2, full.total - 1):
         short = how(server, problem, max_tokens=limit)
         assert (short.finish, short.total) == ("length", limit)
-        assert short.thinking == min(limit, full.thinking)
+        assert short.thinking == (full.thinking if limit >= thought else short.thinking) <= limit
         assert full.reasoning.startswith(short.reasoning.rstrip("\ufffd"))
     assert how(server, problem, max_completion_tokens=full.total) == full
 
@@ -271,6 +292,30 @@ def test_the_first_state_reaches_the_server(server):
     asyncio.run_coroutine_threadsafe(server.backend.run(first), server.loop).result(60)
     expected = reference(thinker.model.folder, first.prompt)[0][-1].numpy()
     assert np.corrcoef(first.states[0], expected)[0, 1] > 0.99
+
+
+def test_windows_are_read_from_the_middle_layer_in_a_server_too(server):
+    ask(server, max_tokens=1)
+    thinker = server.service.thinker
+    request = Request(thinker.prompt(PROBLEMS[0], 0), 22, thinker.sampling, 0, states_every=3)
+    asyncio.run_coroutine_threadsafe(server.backend.run(request), server.loop).result(60)
+    assert window_likeness(request, thinker.model.folder) > 0.999
+
+
+def test_a_full_reply_follows_the_stop_and_ends_on_the_calibrated_answer(tiny, tmp_path):
+    run = fit_folder(tmp_path, tiny(), reply_tokens=40)
+    with serving(run) as server:
+        short = at_once(server)
+    with serving(run, reply="full") as server:
+        long = at_once(server)
+        assert at_once(server, streamed) == long
+    stopped = [(a, b) for a, b in zip(short, long, strict=True) if a.ended == "policy"]
+    assert any(last_box(brief.answer) for brief, _ in stopped)
+    for brief, full in stopped:
+        assert (full.reasoning, full.thinking) == (brief.reasoning, brief.thinking)
+        assert full.trials == brief.total - brief.thinking and full.total > brief.total
+        assert not full.answer.startswith("The final answer")
+        assert last_box(brief.answer) in (None, last_box(full.answer))
 
 
 USER = {"role": "user", "content": "1 + 1?"}

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from tests.fixtures.make import DISTILL, MODEL, SWEEP
+from thinktrim.configs.fit import TargetConfig
 from thinktrim.regressor.labels import read_sweep
 from thinktrim.regressor.storage import load_regressor
 from thinktrim.store.folders import read_folder
@@ -37,12 +38,21 @@ def test_the_sweep_opens_whole():
     assert 0 < rollouts["correct"].mean() < 1
     assert list(pd.read_parquet("sweep/_states")) == [*STATES.names, "state"]
     longest = rollouts.query("budget == 16")["thinking_tokens"]
-    assert sum(len(vectors) for vectors in shards().states()) == (longest // 4 + 1).sum()
+    assert len(shards().vectors(shards().stops().index)) == (longest // 4 + 1).sum()
 
 
 def test_the_sweep_can_be_fitted(thinktrim):
     thinktrim("fit", "--sweep", "sweep", "--recipe", "original", "--out", "again")
-    assert load_regressor(Path("again/regressor.pkl")).budgets == [4, 8, 16]
+    regressor = load_regressor(Path("again/regressor.pkl"))
+    assert (regressor.budgets, regressor.dynamic.signals) == ([4, 8, 16], ["state"])
+    assert "agreement" in regressor.baselines and "confidence" not in regressor.baselines
+
+
+def test_a_new_policy_on_the_sweep_solves_and_is_reported(thinktrim):
+    thinktrim("fit", "--sweep", "sweep", "--max-accuracy-loss", 0.5, "--out", "again")
+    thinktrim("solve", *MODEL.split(), "--type", "dynamic", "--out", "solved")
+    assert "policy" in set(shards("solved").rollouts()["ended"])
+    assert "held-out problems" in thinktrim("report", "sweep", "again", "solved").out
 
 
 def test_the_sweep_resumes(thinktrim):
@@ -51,11 +61,12 @@ def test_the_sweep_resumes(thinktrim):
     thinktrim(*SWEEP.split())
     assert set() < set(kept) < set(shards().names())
     assert len(shards().rollouts()) == 90
+    assert list(pd.read_parquet("sweep/_states")) == [*STATES.names, "state"]
 
 
 def test_the_regressor_gives_the_stored_forecasts():
     regressor = load_regressor(Path("regressor/regressor.pkl"))
-    curves, _ = read_sweep(read_folder(Path("sweep")))
+    curves, _ = read_sweep(read_folder(Path("sweep")), TargetConfig())
     tests = curves.splits == "test"  # the others were forecast by the members that left them out
     stored = pd.read_parquet("regressor/predictions.parquet")[tests]
     forecast = regressor.static.network(curves.states[tests].astype(np.float32), np)

@@ -16,9 +16,25 @@ if TYPE_CHECKING:
     import torch
 
 
+@dataclass(frozen=True)
+class Signals:
+    """What an engine read off a request while it generated."""
+
+    # At 0, `states_every`, ... tokens: the last layer's state, and the middle layer's mean state
+    # over the tokens since the checkpoint before.
+    states: list[np.ndarray] = field(default_factory=list)
+    windows: list[np.ndarray] = field(default_factory=list)
+    # For each token of a forced answer, from its brace on: its log-probability and its entropy.
+    token_scores: list[list[float]] = field(default_factory=list)
+    margin: float | None = None  # the stop rule's, if that is what closed the thinking
+
+
 @dataclass(eq=False)
 class Request:
-    """A prompt to continue. The engine fills in `ids` and `states`."""
+    """A prompt to continue. The engine fills in `ids` and `signals`.
+
+    A request that is made with `ids` goes on from them, and its limits count them too.
+    """
 
     prompt: list[int]
     max_tokens: int
@@ -27,14 +43,23 @@ class Request:
     budget: int | None = None  # thinking still open after this many tokens is closed in place
     effort: float = 0  # the rule is asked `at` this effort; at infinity it is not asked
     answering: bool = False  # the prompt is the start of its parent's, then a lead up to a box
-    states_every: int | None = None
+    states_every: int | None = None  # where a rule is asked, this must be the rule's `every`
     until: Callable[[list[int]], bool] | None = None  # asked after each token whether to stop
     forkable: bool = False  # later requests may name this one as their parent
     parent: Request | None = None  # a finished request that this prompt shares a beginning with
+    inherited: int = 0  # it begins with at least this many of its parent's tokens, prompt included
+    likely_tokens: int | None = None  # the usual length, where it is known to be under the limit
 
     ids: list[int] = field(default_factory=list)  # an end token included
-    states: list[np.ndarray] = field(default_factory=list)  # at 0, states_every, ... tokens
+    signals: Signals = field(default_factory=Signals)
     cache: Any = None  # the engine's own, for requests that name this one as their parent
+
+    def __post_init__(self) -> None:
+        self.given = len(self.ids)
+
+    @property
+    def states(self) -> list[np.ndarray]:
+        return self.signals.states
 
     def add(self, token: int, ends: frozenset[int]) -> bool:
         """Takes the next token, and says whether that was the last."""
@@ -49,12 +74,15 @@ def shared_length(first: list[int], second: list[int]) -> int:
 
 
 class StopRule(Protocol):
-    """Says, every so many tokens, which rows should stop thinking."""
+    """Says, every so many tokens, which rows should close their thinking and answer."""
 
     @property
     def every(self) -> int: ...
 
-    def __call__(self, states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor: ...
+    def __call__(
+        self, states: torch.Tensor, windows: torch.Tensor, positions: torch.Tensor
+    ) -> torch.Tensor:
+        """A margin for each row, which answers if that is at least 0."""
 
     def at(self, effort: float) -> StopRule:
         """The same rule, slower to stop at an effort above 0 and quicker below."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from itertools import groupby
 from pathlib import Path
@@ -11,9 +12,10 @@ import numpy as np
 import psutil
 import torch
 
-from thinktrim.engines.cutter import Cutter, cut_terms
 from thinktrim.engines.interface import Request, StopRule, shared_length
+from thinktrim.engines.monitor import Monitor, Terms
 from thinktrim.engines.sampling import sample
+from thinktrim.engines.signals import middle_layer, residual_stream
 from thinktrim.engines.slots import Saved, SlotCache
 from thinktrim.errors import UserError
 from thinktrim.models.prompts import Markers
@@ -38,7 +40,8 @@ class TransformersEngine:
         """`model` may be in training elsewhere; call `forget` after its weights change."""
         self.model, self.markers, self.batch_size = model, markers, batch_size
         self.device_name = describe(model.device)
-        self.cutter = Cutter(markers, model.device)
+        self.monitor = Monitor(markers, model.device)
+        self.middle = middle_layer(model.get_decoder(), model.config.num_hidden_layers)
         self.window = _attention_window(model.config)
         renamed = "cache" in signature(model.get_decoder().forward).parameters  # varies by version
         self.cache_argument = "cache" if renamed else "past_key_values"
@@ -58,7 +61,7 @@ class TransformersEngine:
         self.waiting.append(request)
 
     def use_rule(self, rule: StopRule | None) -> None:
-        self.cutter.use_rule(rule)
+        self.monitor.use_rule(rule)
 
     def use_adapter(self, folder: Path | None) -> None:
         from peft import PeftModel
@@ -71,7 +74,7 @@ class TransformersEngine:
         self.forget()
 
     def close(self) -> None:
-        del self.model, self.cache, self.opening
+        del self.model, self.middle, self.cache, self.opening
 
     @torch.inference_mode()
     def step(self) -> list[Request]:
@@ -113,9 +116,10 @@ class TransformersEngine:
         arrivals = []
         for request in requests:
             known, saved = (request.parent and request.parent.cache) or self.opening or ([], [])
-            shared = shared_length(known, request.prompt[:-1])
-            ticket = self.cutter.admit(cut_terms(request, self.markers))
-            arrivals.append((Row(request, ticket, list(request.prompt), shared), saved))
+            tokens = request.prompt + request.ids
+            ticket = self.monitor.admit(Terms.of(request, self.markers))
+            row = Row(request, ticket, tokens, shared_length(known, tokens[:-1]))
+            arrivals.append((row, saved))
         arrivals.sort(key=lambda arrival: arrival[0].cached - len(arrival[0].tokens))
 
         start = len(self.rows)
@@ -134,7 +138,10 @@ class TransformersEngine:
         return states
 
     def _forward(self, start: int, stop: int) -> torch.Tensor:
-        """Runs the uncached tokens of these slots, and returns each one's last state."""
+        """Runs the uncached tokens of these slots, and returns their last tokens' states.
+
+        Each row has two: the last layer's and the middle layer's.
+        """
         rows, device = self.rows[start:stop], self.model.device
         fresh = [row.tokens[row.cached :] for row in rows]
         span = max(map(len, fresh))
@@ -152,35 +159,35 @@ class TransformersEngine:
             sliding = mask & (behind < self.window)
             mixed = getattr(self.model.config, "layer_types", None)
             mask = {"full_attention": mask, "sliding_attention": sliding} if mixed else sliding
-        states = self.model.get_decoder()(
-            input_ids=ids,
-            position_ids=positions,
-            attention_mask=mask,
-            use_cache=True,
-            **{self.cache_argument: self.cache},
-        ).last_hidden_state
+        middle: list[Any] = []
+        with self.middle.register_forward_hook(lambda _, __, output: middle.append(output)):
+            states = self.model.get_decoder()(
+                input_ids=ids,
+                position_ids=positions,
+                attention_mask=mask,
+                use_cache=True,
+                **{self.cache_argument: self.cache},
+            ).last_hidden_state
         for row in rows:
             row.cached = len(row.tokens)
-        return states[range(len(rows)), [len(tokens) - 1 for tokens in fresh]]
+        last = range(len(rows)), [len(tokens) - 1 for tokens in fresh]
+        return torch.stack([states[last], residual_stream(middle[0])[last].to(states)], dim=1)
 
-    def _next_tokens(self, states: torch.Tensor) -> list[int]:
-        requests = [row.request for row in self.rows]
-        for request, state in zip(requests, states, strict=True):
-            if request.states_every and len(request.ids) % request.states_every == 0:
-                request.states.append(state.half().cpu().numpy().copy())
+    def _next_tokens(self, both: torch.Tensor) -> list[int]:
+        states, middle = both.unbind(1)
+        logits = self.model.get_output_embeddings()(states.contiguous())
+        tickets = np.array([row.ticket for row in self.rows])
+        generated = np.array([len(row.request.ids) - row.request.given for row in self.rows])
+        draw = partial(self._draw, logits)
+        return self.monitor.sample(draw, logits, states, middle, tickets, generated).tolist()
 
-        logits = self.model.get_output_embeddings()(states)
-        brace_logits = self.cutter.before_sampling(logits)
+    def _draw(self, logits: torch.Tensor) -> torch.Tensor:
         drawn, start = [], 0
         for sampling, alike in groupby(self.rows, key=lambda row: row.request.sampling):
             noise = [_noise(row) for row in alike]
             drawn.append(sample(logits[start : start + len(noise)], sampling, noise))
             start += len(noise)
-        tokens = torch.cat(drawn)
-        tickets = np.array([row.ticket for row in self.rows])
-        generated = np.array([len(request.ids) for request in requests])
-        self.cutter.after_sampling(tokens, brace_logits, states, tickets, generated)
-        return tokens.tolist()
+        return torch.cat(drawn)
 
     def _save(self, slot: int) -> tuple[list[int], Saved]:
         row = self.rows[slot]
@@ -190,6 +197,7 @@ class TransformersEngine:
     def _release(self, slot: int) -> Request:
         """Frees a slot by moving the last row into it."""
         request = self.rows[slot].request
+        request.signals = self.monitor.release(self.rows[slot].ticket, len(request.ids))
         if request.forkable:
             request.cache = self._save(slot)
         last = self.rows.pop()

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
 from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
+from thinktrim.configs.sweep import REPLY_TOKENS
 from thinktrim.data.problems import Problem
 from thinktrim.engines import Job, StopRule
 from thinktrim.errors import UserError
@@ -22,7 +24,7 @@ from thinktrim.generation.workers.solver import Solver
 from thinktrim.generation.workers.tabulation import Batch
 from thinktrim.models.model import Model
 from thinktrim.store.files import digest
-from thinktrim.store.folders import RunFolder
+from thinktrim.store.folders import UNRECORDED_SETTINGS, RunFolder, predates
 from thinktrim.store.rollouts import Shards
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,13 @@ def run_settings(
         "samples": draws.samples,
         "seed": draws.seed,
     }
+
+
+def reply_limit(path: Path, stage: str, budget: int) -> int:
+    """For the run at `path`. One that began with a shorter limit is finished with it."""
+    if predates(path, stage, "reply_tokens"):
+        return UNRECORDED_SETTINGS["reply_tokens"]
+    return max(REPLY_TOKENS, budget)
 
 
 def describe_data(problems: Sequence[Problem]) -> str:
@@ -160,9 +169,8 @@ class Recorder:
     def _save(self) -> None:
         batches, self.pending = self.pending, []
         if batches:
-            states = [batch.states for batch in batches if batch.states is not None]
-            rollouts = pa.concat_tables(batch.rollouts for batch in batches)
-            self.shards.write(rollouts, pa.concat_tables(states) if states else None)
+            kinds = batches[0].tables
+            self.shards.write(**{k: pa.concat_tables(b.tables[k] for b in batches) for k in kinds})
         before, self.saved_at = self.saved_at, time.monotonic()
         self.folder.add(seconds=self.saved_at - before, tokens=sum(b.tokens for b in batches))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from thinktrim.data.problems import Problem
 from thinktrim.engines import Job, StopRule
-from thinktrim.generation.thinking import Solution
+from thinktrim.generation.solution import Solution
 
 type Key = tuple[str, int]
 
@@ -25,10 +25,11 @@ class Task:
 
 @dataclass(frozen=True)
 class Stop:
-    """A state, and the solution that comes of stopping to think there."""
+    """A checkpoint's states, and the solution that comes of stopping to think there."""
 
     position: int
     state: np.ndarray
+    window: np.ndarray
     solution: Solution | None
 
 
@@ -37,6 +38,7 @@ class Outcome:
     task: Task
     solutions: dict[int, Solution]  # by budget
     stops: list[Stop] = field(default_factory=list)
+    baselines: dict[str, Solution] = field(default_factory=dict)  # by policy
 
 
 @dataclass(frozen=True)

@@ -1,86 +1,18 @@
 """One solution: think within a budget, then answer. Every stage generates through these jobs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS, OVERRUN_SHARE, OVERRUN_TOKENS, REPLY_TOKENS
 from thinktrim.data.problems import Problem
 from thinktrim.engines import Job, Request
+from thinktrim.generation.solution import Ending, Solution
+from thinktrim.generation.watcher import Box, Watcher
 from thinktrim.grading.boxes import last_box
 from thinktrim.models.model import Model
 from thinktrim.models.prompts import Markers
-
-if TYPE_CHECKING:
-    import numpy as np
-
-type Ending = Literal["finished", "asked", "budget", "policy", "cut off"]
-
-
-@dataclass(frozen=True)
-class Solution:
-    ids: list[int]
-    thinking_tokens: int
-    total_tokens: int
-    ended: Ending
-    trunk: Request = field(repr=False)
-
-    @property
-    def states(self) -> list["np.ndarray"]:
-        return self.trunk.states
-
-
-class Watcher:
-    """Follows a request token by token: where its thinking ended, and when it has answered."""
-
-    def __init__(
-        self, markers: Markers, budget: int, checks: int | None, reply: int, limit: int
-    ) -> None:
-        self.markers, self.budget, self.checks = markers, budget, checks
-        self.reply, self.limit = reply, limit
-        self.closed_at: int | None = None
-        self.cut_at: int | None = None
-        self.box: Box | None = None
-        self.thinking, self.cues = True, {markers.close, markers.closing[-1]}
-
-    def __call__(self, ids: list[int]) -> bool:
-        if self.thinking and ids[-1] not in self.cues:
-            return False  # nearly every token, so this line is kept quick
-        if self.box is not None:
-            return self.box(ids)
-        closing, count = self.markers.closing, len(ids)
-        start = count - len(closing)
-        if ids[-1] == closing[-1] and self._may_cut(start) and ids[start:] == closing:
-            self.cut_at, self.box, self.thinking = start, Box(self.markers), False
-        elif self.closed_at is None:
-            if ids[-1] == self.markers.close:
-                self.closed_at, self.thinking = count - 1, False
-        elif count - self.closed_at > len(closing):  # so this close was the model's own
-            return count - self.closed_at >= self.reply or count >= self.limit
-        return False
-
-    @property
-    def thought(self) -> int | None:
-        """Where the thinking ended. It is certain once a closing's worth of tokens has followed."""
-        return self.closed_at if self.cut_at is None else self.cut_at
-
-    def _may_cut(self, position: int) -> bool:
-        checked = self.checks is not None and position > 0 and position % self.checks == 0
-        still_open = self.closed_at is None or self.closed_at >= position
-        return still_open and (position == self.budget or checked)
-
-
-class Box:
-    """Follows a forced answer from its opening brace, and says when it is complete."""
-
-    def __init__(self, markers: Markers) -> None:
-        self.nesting, self.depth, self.length = markers.nesting, 0, 0
-
-    def __call__(self, ids: list[int]) -> bool:
-        self.depth += self.nesting.get(ids[-1], 0)
-        self.length += 1
-        return self.depth <= 0 or self.length >= ANSWER_TOKENS
 
 
 @dataclass(frozen=True)
@@ -90,12 +22,28 @@ class Thinker:
     model: Model
     sampling: Sampling
     prompted: bool = False
+    reply_tokens: int = REPLY_TOKENS
+    likely_tokens: int | None = None  # of a solution, where that is known
 
     @classmethod
     def recorded(cls, model: Model, settings: Mapping[str, Any]) -> Self:
         """The thinker of a run that recorded these settings."""
         sampling = Sampling(**{f.name: settings.get(f.name, f.default) for f in fields(Sampling)})
-        return cls(model, sampling, prompted=settings.get("control") == "prompted")
+        prompted = settings.get("control") == "prompted"
+        return cls(model, sampling, prompted, settings.get("reply_tokens", REPLY_TOKENS))
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Those that decide a run's results, for its settings."""
+        return {
+            "reply_tokens": self.reply_tokens,
+            "answer_tokens": ANSWER_TOKENS,
+            "overrun": [OVERRUN_SHARE, OVERRUN_TOKENS],
+        }
+
+    @property
+    def markers(self) -> Markers:
+        return self.model.prompter.markers
 
     def prompt(self, problem: Problem, budget: int) -> list[int]:
         return self.model.prompter.problem(problem.text, budget if self.prompted else None)
@@ -107,11 +55,11 @@ class Thinker:
 
     @property
     def answer_room(self) -> int:
-        return 2 * len(self.model.prompter.markers.closing) + ANSWER_TOKENS + 2
+        return 2 * len(self.markers.closing) + ANSWER_TOKENS + 2
 
     def reserve(self, problems: Sequence[Problem], budget: int) -> None:
         prompts = ((problem.name, self.prompt(problem, budget)) for problem in problems)
-        self.model.reserve(prompts, self.cap(budget) + self.answer_room, spare=REPLY_TOKENS)
+        self.model.reserve(prompts, self.cap(budget) + self.answer_room, spare=self.reply_tokens)
 
     def first_state(self, problem: Problem) -> Request:
         """A request for the state that ends a prompt which names no budget."""
@@ -128,19 +76,23 @@ class Thinker:
         checks: int | None = None,
         effort: float = 0,
         parent: Request | None = None,
+        resuming: Solution | None = None,
+        answer_only: bool = False,
     ) -> Job[Solution]:
-        """`checks` is how often the engine's stop rule, if it has one, is asked at `effort`."""
-        markers, prompt = self.model.prompter.markers, self.prompt(problem, budget)
+        """`checks` is how often the engine's stop rule, if it has one, is asked at `effort`.
+
+        `resuming` is a solution that was cut. Its thinking goes on as if it had not been.
+        """
+        prompt = resuming.trunk.prompt if resuming else self.prompt(problem, budget)
+        thought = resuming.ids[: resuming.thinking_tokens] if resuming else []
         cap = self.cap(budget)
-        room = self.model.context - len(prompt) - self.answer_room
         # A prompted budget covers the reply as well as the thinking.
-        reply, limit = (
-            (cap, cap) if self.prompted else (REPLY_TOKENS, min(cap + REPLY_TOKENS, room))
-        )
-        watcher = Watcher(markers, cap, checks, reply, limit)
+        reply = cap if self.prompted else self.reply_tokens * (self.markers.close is not None)
+        limit = cap if self.prompted else min(cap + reply, self._room(prompt))
+        watcher = Watcher(self.markers, cap, reply * (not answer_only), limit, checks, len(thought))
         trunk = Request(
             prompt,
-            max_tokens=max(limit, cap + len(markers.closing) + ANSWER_TOKENS),
+            max_tokens=max(limit, cap + len(self.markers.closing) + ANSWER_TOKENS),
             sampling=self.sampling,
             seed=seed,
             budget=cap,
@@ -148,50 +100,127 @@ class Thinker:
             states_every=states_every,
             until=watcher,
             forkable=True,
-            parent=parent,
+            parent=resuming.trunk if resuming else parent,
+            inherited=len(prompt) + len(thought) if resuming else 0,
+            likely_tokens=self.likely_tokens,
+            ids=thought,
         )
         yield [trunk]
+        trunk.parent = None  # or a chain of trials would keep every one's KV cache
 
         if watcher.cut_at is not None:
             ended: Ending = "budget" if watcher.cut_at == cap else "policy"
-            return Solution(trunk.ids, watcher.cut_at, len(trunk.ids), ended, trunk)
-        stopped = trunk.ids[-1] in markers.ends
-        kept = trunk.ids[:-1] if stopped else trunk.ids
-        thinking = len(kept) if watcher.closed_at is None else watcher.closed_at
-        unclosed = markers.close is not None and watcher.closed_at is None
-        answer = kept if markers.close is None else kept[thinking:]
-        if last_box(self.model.prompter.decode(answer)) is not None:
-            ended = "finished" if stopped else "budget"
-            return Solution(trunk.ids, thinking, len(trunk.ids), ended, trunk)
+            return Solution(trunk.ids, watcher.cut_at, len(trunk.ids), ended, trunk, trunk)
+        solution = yield from self._with_answer(trunk, watcher.closed_at)
+        if answer_only and trunk.ids[-1] == self.markers.close:
+            return replace(solution, ended="policy")
+        return solution
 
-        lead = markers.closing if unclosed else markers.asking
-        asked = self._answer(trunk, kept + lead)
-        yield [asked]
-        total = len(trunk.ids) + len(lead) + len(asked.ids)
-        ended = "asked" if stopped else "budget"
-        return Solution(kept + lead + asked.ids, thinking, total, ended, trunk)
+    def without_thinking(self, problem: Problem, seed: int) -> Job[Solution]:
+        """In the model's own mode for that, if it has one, and else with a budget of 0."""
+        if not self.model.prompter.hybrid:
+            return (yield from self.solve(problem, 0, seed))
+        prompt = self.model.prompter.problem(problem.text, thinking=False)
+        request = self._reply(prompt, [], 0, seed)
+        yield [request]
+        return (yield from self._with_answer(request, 0))
 
     def fork(self, solution: Solution, cuts: Sequence[int]) -> Job[dict[int, Solution]]:
         """What `solve` would have given with each of these budgets, at the cost of the answers."""
-        closing, trunk = self.model.prompter.markers.closing, solution.trunk
+        closing, trunk = self.markers.closing, solution.trunk
         last = solution.thinking_tokens - (trunk.budget == solution.thinking_tokens)
-        leads = {cut: trunk.ids[:cut] + closing for cut in cuts if cut <= last}
-        answers = {cut: self._answer(trunk, lead) for cut, lead in leads.items()}
+        answers = {cut: self._answer(trunk, cut, closing) for cut in cuts if cut <= last}
         yield list(answers.values())
 
         forks = dict.fromkeys(cuts, solution)
         for cut, answer in answers.items():
-            ids = leads[cut] + answer.ids
-            forks[cut] = Solution(ids, cut, len(ids), "budget", trunk)
+            ids = trunk.ids[:cut] + closing + answer.ids
+            forks[cut] = Solution(ids, cut, len(ids), "budget", trunk, answer)
         return forks
 
-    def _answer(self, trunk: Request, lead: list[int]) -> Request:
+    def drop_reply(self, solution: Solution) -> Job[Solution]:
+        """What `solve` would have given with `answer_only`."""
+        thought, trunk = solution.thinking_tokens, solution.trunk
+        if solution.forced is not None or trunk.ids[thought : thought + 1] != [self.markers.close]:
+            return solution
+        answer = self._answer(trunk, thought + 1, self.markers.asking)
+        yield [answer]
+        ids = answer.prompt[len(trunk.prompt) :] + answer.ids
+        return Solution(ids, thought, len(ids), "policy", trunk)
+
+    def write_reply(self, solution: Solution) -> Job[Solution]:
+        """After a cut, has the model write out its reply. The answer stays the forced one.
+
+        That answer is what was calibrated, so it ends the thinking, and is said again at the end of
+        a reply that boxes another.
+        """
+        markers, trunk, thought = self.markers, solution.trunk, solution.thinking_tokens
+        if solution.forced is None or markers.close is None:
+            return solution
+        answer = self.answer_of(solution)
+        said = markers.asking + solution.ids[thought + len(markers.closing) :] if answer else []
+        closed = markers.closing[: markers.closing.index(markers.close) + 1]
+        lead = solution.ids[:thought] + said + closed
+        if len(lead) >= self._room(trunk.prompt):
+            return solution
+        request = self._reply(trunk.prompt, lead, thought, trunk.seed)
+        request.parent, request.inherited = trunk, len(trunk.prompt) + thought
+        yield [request]
+
+        ids, total = self.model.prompter.without_end(request.ids), len(request.ids)
+        if last_box(self.model.prompter.decode(ids[len(lead) :])) != answer:
+            ids, total = ids + said, total + len(said)
+        trials = solution.total_tokens - thought
+        ended = solution.ended if request.ids[-1] in markers.ends else "length"
+        return Solution(ids, thought, total + trials, ended, request, trial_tokens=trials)
+
+    def answer_of(self, solution: Solution) -> str | None:
+        return last_box(self.model.prompter.decode(solution.ids[solution.thinking_tokens :]))
+
+    def _room(self, prompt: list[int]) -> int:
+        return self.model.context - len(prompt) - self.answer_room
+
+    def _reply(self, prompt: list[int], lead: list[int], thought: int, seed: int) -> Request:
+        limit = max(min(thought + self.reply_tokens, self._room(prompt)), len(lead) + 1)
+        watcher = Watcher.replying(self.markers, thought, limit)
         return Request(
-            trunk.prompt + lead,
+            prompt,
+            limit,
+            self.sampling,
+            seed,
+            until=watcher,
+            forkable=True,
+            likely_tokens=self.likely_tokens,
+            ids=list(lead),
+        )
+
+    def _with_answer(self, trunk: Request, closed_at: int | None) -> Job[Solution]:
+        """Asks for an answer if the model, which was not cut, has boxed none."""
+        markers, kept = self.markers, self.model.prompter.without_end(trunk.ids)
+        stopped = len(kept) < len(trunk.ids)
+        at_limit: Ending = "budget" if self.prompted else "length"
+        thinking = len(kept) if closed_at is None else closed_at
+        reply = kept if markers.close is None else kept[thinking:]
+        if last_box(self.model.prompter.decode(reply)) is not None:
+            ended = "finished" if stopped else at_limit
+            return Solution(trunk.ids, thinking, len(trunk.ids), ended, trunk)
+
+        unclosed = markers.close is not None and closed_at is None
+        lead = markers.closing if unclosed else markers.asking
+        asked = self._answer(trunk, len(kept), lead)
+        yield [asked]
+        total = len(trunk.ids) + len(lead) + len(asked.ids)
+        ended = "asked" if stopped else at_limit
+        return Solution(kept + lead + asked.ids, thinking, total, ended, trunk)
+
+    def _answer(self, trunk: Request, kept: int, lead: list[int]) -> Request:
+        return Request(
+            trunk.prompt + trunk.ids[:kept] + lead,
             ANSWER_TOKENS,
             self.sampling,
             trunk.seed,
             answering=True,
-            until=Box(self.model.prompter.markers),
+            until=Box(self.markers),
             parent=trunk,
+            inherited=len(trunk.prompt) + kept,
         )

@@ -39,6 +39,7 @@ class Prompter:
         self.tokenizer, self.style = tokenizer, style
         vocabulary = tokenizer.get_vocab()
         self.tagged = style != "plain"
+        self.hybrid = style == "qwen3"  # its template can switch the thinking off
         if self.tagged and not {OPEN, CLOSE} <= vocabulary.keys():
             raise UserError(
                 f"The {style} style needs {OPEN} and {CLOSE} as tokens, and this model lacks them;"
@@ -67,14 +68,14 @@ class Prompter:
         controls = {token.content for token in added if token.special} | {OPEN, CLOSE}
         self._controls = re.compile("|".join(map(re.escape, sorted(controls))))
 
-    def problem(self, text: str, budget: int | None = None) -> list[int]:
+    def problem(self, text: str, budget: int | None = None, *, thinking: bool = True) -> list[int]:
         """The prompt for a problem; it names a length only when given a budget."""
         turn = f"{text} {INSTRUCTION}"
         if budget is not None:
             turn += f" Think for {'maximum ' if self.style == 'l1-max' else ''}{budget} tokens."
-        return self.chat(turn)
+        return self.chat(turn, thinking=thinking)
 
-    def chat(self, turn: str, opening: str = "") -> list[int]:
+    def chat(self, turn: str, opening: str = "", *, thinking: bool = True) -> list[int]:
         """One user turn through the chat template, with the thinking opened and begun."""
         # A control token typed in a problem is tokenized in two halves, and so stays text.
         turn = self._controls.sub(lambda found: found[0][0] + SEAM + found[0][1:], turn)
@@ -83,10 +84,10 @@ class Prompter:
                 [{"role": "user", "content": turn}],
                 tokenize=False,
                 add_generation_prompt=True,
-                enable_thinking=self.tagged,
+                enable_thinking=self.tagged and thinking,
             )
         )
-        if self.tagged and not rendered.rstrip().endswith(OPEN):
+        if self.tagged and thinking and not rendered.rstrip().endswith(OPEN):
             rendered += f"{OPEN}\n"
         return [token for piece in (rendered + opening).split(SEAM) for token in self.encode(piece)]
 
@@ -95,14 +96,16 @@ class Prompter:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def decode(self, ids: list[int]) -> str:
-        return self.tokenizer.backend_tokenizer.decode(self._text(ids), skip_special_tokens=False)
+        return self.tokenizer.backend_tokenizer.decode(
+            self.without_end(ids), skip_special_tokens=False
+        )
 
     def decode_all(self, sequences: Iterable[list[int]]) -> list[str]:
         """Uses every core, and leaves the GIL to the engine."""
-        kept = list(map(self._text, sequences))
+        kept = list(map(self.without_end, sequences))
         return self.tokenizer.backend_tokenizer.decode_batch(kept, skip_special_tokens=False)
 
-    def _text(self, ids: list[int]) -> list[int]:
+    def without_end(self, ids: list[int]) -> list[int]:
         return ids[:-1] if ids and ids[-1] in self.markers.ends else ids
 
 

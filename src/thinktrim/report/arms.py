@@ -6,14 +6,28 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from thinktrim.configs.fit import MAX_ACCURACY_LOSS
 from thinktrim.data.problems import Problem
 from thinktrim.errors import UserError
+from thinktrim.grading.agreement import same_answers
 from thinktrim.metrics import by_problem
+from thinktrim.store.checkpoints import DECISIONS, TRACE, settled, stopped_at
 from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
 from thinktrim.store.rollouts import Shards, read_shard
+
+POLICY_NAMES = {
+    "static": "Static policy",
+    "dynamic": "Dynamic policy",
+    "threshold": "Threshold policy",
+    "confidence": "Confidence rule",
+    "agreement": "Agreement rule",
+    "answer-only": "Full thinking, answer only",
+    "no-thinking": "No thinking",
+    "full": "Full thinking",
+}
 
 
 @dataclass(eq=False)
@@ -21,15 +35,27 @@ class Arm:
     name: str
     kind: Literal["base", "fixed", "baseline", "method"]
     rollouts: pd.DataFrame
+    policy: str | None = None  # the --type that serves it
+    full_reply: bool = False
     training_seconds: float | None = None  # labelling included
     checks: float = 0  # passes through the regressor for each solution
-    token_share: float | None = None  # of the full budget's, on validation problems
+    token_share: float | None = None  # of the full budget's, on the problems that calibrated it
     allowed_loss: float | None = None
+    promises_changes: bool = False  # its promise is on answers that change, not on accuracy
     recommended: bool = False  # by its own fit
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        return by_problem(self.rollouts)
+        means = self.rollouts.groupby("problem_id")[["thinking_tokens", "changed"]].mean()
+        return by_problem(self.rollouts).join(means)
+
+    def calibrated_by(self, fit: RunFolder) -> None:
+        if calibration := fit.facts["calibration"].get(self.policy):
+            self.token_share = (calibration["tokens"] or 1) / (calibration["full_tokens"] or 1)
+        self.recommended = fit.facts["recommended"] == self.policy
+        self.promises_changes = not fit.settings.get("gold", True)
+        if fit.settings["mean_tokens"] is None:
+            self.allowed_loss = fit.settings["max_accuracy_loss"] or MAX_ACCURACY_LOSS
 
 
 @dataclass
@@ -40,6 +66,22 @@ class Trial:
     problems: dict[str, Problem]
     transfer: bool
     arms: list[Arm] = field(default_factory=list)
+
+    @property
+    def graded(self) -> bool:
+        """Without golds, an answer counts as right if it is the same as the first arm's."""
+        return all(problem.answer is not None for problem in self.problems.values())
+
+    def add(self, arm: Arm) -> None:
+        first = (self.arms[0] if self.arms else arm).rollouts
+        finals = arm.rollouts[TRACE].merge(
+            first[[*TRACE, "prediction"]], how="left", indicator=True
+        )
+        same = np.array(same_answers(arm.rollouts["prediction"], finals["prediction"]))
+        changed = np.where(finals["_merge"] == "both", ~same, np.nan)
+        correct = arm.rollouts["correct"] if self.graded else 1 - changed
+        arm.rollouts = arm.rollouts.assign(changed=changed, correct=correct)
+        self.arms.append(arm)
 
     def covered_by(self, problems: Sequence[Problem]) -> bool:
         wanted = {(problem.id, problem.answer) for problem in self.problems.values()}
@@ -82,9 +124,12 @@ def arrange(folders: list[RunFolder]) -> list[Trial]:
         rollouts = Shards(folder).rollouts(problem_ids=trial.problems)
         read = _sweep_arms if folder.stage == "sweep" else _generated_arm
         for arm in read(folder, rollouts, folders, first=not trial.arms):
+            # A policy that really generated takes the place of its replay.
+            replays = [old for old in trial.arms if old.name == arm.name and old.kind == "baseline"]
+            trial.arms = [old for old in trial.arms if old not in replays]
             if any(arm.name == earlier.name for earlier in trial.arms):
                 arm.name += f" ({folder.path})"
-            trial.arms.append(arm)
+            trial.add(arm)
     return trials
 
 
@@ -99,7 +144,8 @@ def _new_trial(folder: RunFolder, problems: list[Problem], folders: list[RunFold
     else:
         whole = "benchmark" in folder.settings
         held_out = [problem for problem in problems if whole or problem.split == "test"]
-    if not held_out or any(problem.answer is None for problem in held_out):
+    ungraded = folder.stage != "sweep" and any(problem.answer is None for problem in held_out)
+    if not held_out or ungraded:
         raise UserError(
             f"{folder.path} lacks test problems with answers; use a file that has them."
         )
@@ -109,24 +155,46 @@ def _new_trial(folder: RunFolder, problems: list[Problem], folders: list[RunFold
 def _sweep_arms(
     sweep: RunFolder, rollouts: pd.DataFrame, folders: list[RunFolder], first: bool
 ) -> Iterator[Arm]:
-    *smaller, largest = sweep.settings["budgets"]
+    shards, fit = Shards(sweep), _find(folders, "fit", "trained_on", sweep.facts["id"])
+    *smaller, largest = shards.budgets
     full = rollouts[rollouts["budget"] == largest]
-    yield Arm(f"Full budget ({largest:,})", "base" if first else "method", full)
+    arms = [Arm(f"Full budget ({largest:,})", "base" if first else "method", full, "full")]
     if not first:
+        yield arms[0]
         return
-    for budget in smaller:
-        yield Arm(f"Fixed {budget:,}", "fixed", rollouts[rollouts["budget"] == budget])
 
-    def replay(chosen: pd.DataFrame) -> pd.DataFrame:
-        return rollouts.merge(chosen[["problem_id", "budget"]])
+    stops = shards.stops().merge(full[[*TRACE, "prediction"]], on=TRACE, suffixes=("", "_final"))
+    stops = stops[stops["position"] > 0]
+    fixed = {budget: rollouts[rollouts["budget"] == budget] for budget in smaller}
+    replayed = {name: stopped_at(full, stops, rows) for name, rows in _decisions(fit).items()}
+    best = fit and fit.facts["calibration"].get("fixed", {}).get("price")
+    if "fixed" in replayed:  # a checkpoint between the sweep's budgets
+        fixed[int(best or 0)] = replayed.pop("fixed")
+    for budget, rows in sorted(fixed.items()):
+        arms.append(Arm(f"Fixed {budget:,}", "fixed", rows, "fixed" if budget == best else None))
 
-    if fit := _find(folders, "fit", "trained_on", sweep.facts["id"]):
+    if fit and "static" in fit.facts["calibration"]:
         chosen = read_shard(fit.path / "predictions.parquet", ["problem_id", "threshold_budget"])
-        rule = replay(chosen.to_pandas().rename(columns={"threshold_budget": "budget"}))
-        yield Arm("Threshold rule", "baseline", rule, _seconds(sweep, fit), checks=1)
-    means = rollouts.groupby(["problem_id", "budget"])[["correct", "total_tokens"]].mean()
-    best = means.sort_values(["correct", "total_tokens"], ascending=[False, True]).reset_index()
-    yield Arm("Oracle", "baseline", replay(best.drop_duplicates("problem_id")))
+        rule = rollouts.merge(chosen.to_pandas().rename(columns={"threshold_budget": "budget"}))
+        seconds = _seconds(sweep, fit)
+        arms.append(Arm("Threshold rule", "baseline", rule, training_seconds=seconds, checks=1))
+    for name, rows in (replayed | shards.baselines(set(full["problem_id"]))).items():
+        label = POLICY_NAMES[name] + ", replayed" * (name == "dynamic")
+        arms.append(Arm(label, "baseline", rows, name))
+    stops["agrees"] = np.array(same_answers(stops["prediction"], stops["prediction_final"]), bool)
+    hindsight = full[TRACE].join(settled(stops), on=TRACE).assign(trial_tokens=0)
+    arms.append(Arm("Oracle", "baseline", stopped_at(full, stops, hindsight)))
+    for arm in arms:
+        if fit and arm.policy:
+            arm.calibrated_by(fit)
+        yield arm
+
+
+def _decisions(fit: RunFolder | None) -> dict[str, pd.DataFrame]:
+    """Where each calibrated rule would have stopped the sweep's traces."""
+    if fit is None or DECISIONS not in fit.facts.get("tables", []):
+        return {}
+    return dict(list(read_shard(fit.path / DECISIONS).to_pandas().groupby("policy", sort=False)))
 
 
 def _generated_arm(
@@ -135,8 +203,10 @@ def _generated_arm(
     arm = Arm("Model", "base" if first else "method", rollouts)
     if folder.stage == "solve":
         kind, every = folder.settings["type"], folder.facts["every"]
-        arm.name = f"{kind.capitalize()} policy"
-        if kind != "dynamic":
+        arm.policy, arm.full_reply = kind, folder.settings.get("reply") == "full"
+        name = POLICY_NAMES.get(kind) or f"Fixed {rollouts['budget'].max():,}, generated"
+        arm.name = name + ", full reply" * arm.full_reply
+        if kind in ("static", "threshold"):
             arm.checks = 1
         elif every:
             arm.checks = (rollouts["thinking_tokens"] // every).mean()
@@ -144,10 +214,8 @@ def _generated_arm(
             arm.training_seconds = _seconds(
                 fit, _find(folders, "sweep", "id", fit.facts["trained_on"])
             )
-            arm.token_share = fit.facts["validation"].get(kind, {}).get("token_share")
-            arm.recommended = fit.facts["recommended"] == kind
-            if fit.settings["mean_tokens"] is None:
-                arm.allowed_loss = fit.settings["max_accuracy_loss"] or MAX_ACCURACY_LOSS
+            arm.calibrated_by(fit)
+            arm.recommended &= arm.full_reply == (fit.settings.get("reply") == "full")
     elif adapter := folder.facts["model"]["adapter"]:
         arm.name = f"Adapter {Path(adapter).name}"
         if dpo := _dpo_behind(Path(adapter), folder, folders):

@@ -8,7 +8,19 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-COLOURS = ("#0b62b0", "#c4490a", "#087f5b", "#8a3fb5", "#a07800", "#b0245c")
+COLOURS = (
+    "#0b62b0",
+    "#c4490a",
+    "#087f5b",
+    "#8a3fb5",
+    "#a07800",
+    "#b0245c",
+    "#0b7f96",
+    "#1f2933",
+    "#6b8e00",
+    "#8c5a3c",
+)
+MARKERS = "sD^*PvX<>h"
 GREY = "#5c6570"
 METADATA = ("Creator", "Date", "Format", "Type")
 STYLE = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from functools import partial
-from itertools import chain, cycle
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from matplotlib.ticker import PercentFormatter
 
 from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.report import ReportConfig
-from thinktrim.metrics import points
 from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.report.advice import advice, calibrations, recommended
 from thinktrim.report.arms import Arm, Trial, arrange, gather
-from thinktrim.report.charts import COLOURS, GREY, chart
+from thinktrim.report.charts import COLOURS, GREY, MARKERS, chart
 from thinktrim.report.distillation import write_distillation
 from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
@@ -41,26 +41,28 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
     """Returns the finding."""
     trials = arrange(folders)
     scores = [[score(arm, trial) for arm in trial.arms] for trial in trials]
-    chosen = _recommended(trials[0])
+    fits = [folder for folder in folders if folder.stage == "fit"]
+    chosen = recommended(trials[0])
     sections = [_section(trial, each, chosen) for trial, each in zip(trials, scores, strict=True)]
     summary = {
         "format": FORMAT,
         "finding": sections[0]["finding"],
         "recommended": chosen and chosen.name,
-        "advice": _advice(scores[0], chosen),
+        "advice": advice(trials[0], scores[0], chosen),
         "demonstration": any(folder.facts.get("demonstration") for folder in folders),
         "notes": list(dict.fromkeys(_notes(folders, trials[0]))),
+        "calibration": calibrations(fits[0]) if fits else [],
         "data_sets": sections,
     }
     write_json(out / "summary.json", summary)
     rows = [sorted(each, key=lambda arm: ROW_ORDER.index(arm.kind)) for each in scores]
     # An arm keeps its colour and marker from one chart to the next.
     marked = dict.fromkeys(arm.name for arm in chain(*rows) if arm.kind in ("method", "baseline"))
-    styles = dict(zip(marked, cycle(zip(COLOURS, "sD^*Pv", strict=True)), strict=False))
+    styles = dict(zip(marked, cycle(zip(COLOURS, MARKERS, strict=True)), strict=False))
     extras = [
         {
             "arms": each,
-            "chart": chart(partial(_draw, each, styles)),
+            "chart": chart(partial(_draw, each, styles, trial.graded)),
             "examples": _examples(trial),
             "levels": _levels(each[0]),
             "samples": sorted({len(arm.rollouts) // len(trial.problems) for arm in trial.arms}),
@@ -68,33 +70,14 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
         for trial, each in zip(trials, rows, strict=True)
     ]
     write_page(out / "report.html", "comparison.html", **summary, extras=extras)
-    return " ".join([sections[0]["finding"], *summary["notes"]])
-
-
-def _recommended(trial: Trial) -> Arm | None:
-    """Chosen on validation problems: the scores in the report play no part."""
-    candidates = [arm for arm in trial.arms if arm.recommended]
-    return min(candidates, key=lambda arm: arm.token_share or 0, default=None)
-
-
-def _advice(scores: list[Score], chosen: Arm | None) -> str:
-    if chosen is None:
-        return "none, since no method here was calibrated on validation problems."
-    if (chosen.token_share or 0) >= 1:
-        return "keep the full budget."
-    tested, doubts = next(each for each in scores if each.name == chosen.name), []
-    if chosen.allowed_loss is not None and -tested.accuracy_change.value > chosen.allowed_loss:
-        doubts.append(f"lost more than the {points(chosen.allowed_loss)} allowed")
-    if tested.saving_against_fixed and tested.saving_against_fixed.low <= 0:
-        doubts.append("was not measurably better than a fixed budget")
-    advice = f"use {named(chosen.name)}, which met the target best on validation problems."
-    return advice + (f" But on the test problems it {', and '.join(doubts)}." if doubts else "")
+    said = [sections[0]["finding"], *summary["notes"]]
+    return " ".join([*said, f"Recommendation: {summary['advice']}"] if fits else said)
 
 
 def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str, Any]:
     methods = [each for each in scores if each.kind == "method"]
-    first = [each for each in methods if chosen and each.name == chosen.name]
-    facts = trial.reference.facts
+    first = [each for each in scores[1:] if chosen and each.name == chosen.name]
+    facts, endings = trial.reference.facts, trial.arms[0].rollouts["ended"]
     return {
         "folder": str(trial.reference.path),
         "model": Path(facts["model"]["name"]).name,
@@ -102,7 +85,12 @@ def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str,
         "settings": trial.reference.settings,
         "problems": len(trial.problems),
         "transfer": trial.transfer,
-        "finding": finding(len(trial.problems), scores[0], next(iter(first + methods), None)),
+        "graded": trial.graded,
+        "reached_limit": float((endings == "budget").mean()),
+        "replies_cut": float((endings == "length").mean()),
+        "finding": finding(
+            len(trial.problems), scores[0], next(iter(first + methods), None), trial.graded
+        ),
         "arms": [asdict(each) for each in scores],
     }
 
@@ -111,8 +99,13 @@ def _notes(folders: list[RunFolder], trial: Trial) -> Iterator[str]:
     for folder in folders:
         facts = folder.facts
         yield from facts.get("notes", [])
-        if folder.stage == "fit" and (note := facts["calibration"][facts["recommended"]]["note"]):
-            yield note
+        if folder.stage == "fit":
+            # Where nothing may be used, the learnt policies say why.
+            names = (
+                [facts["recommended"]] if facts["recommended"] != "full" else ["dynamic", "static"]
+            )
+            notes = (facts["calibration"].get(name, {}).get("note") for name in names)
+            yield from islice(filter(None, notes), 1)
         if folder.stage == "dpo" and not facts.get("chosen"):
             yield from (f"DPO: {line}" for line in facts.get("verdict", ["it is unfinished."]))
         elif folder.stage == "dpo" and not any(arm.name.startswith("DPO") for arm in trial.arms):
@@ -142,8 +135,12 @@ def _examples(trial: Trial) -> list[dict[str, Any]]:
 
     def solution(name: str, problem_id: str) -> dict[str, Any]:
         row = firsts[name].loc[problem_id].to_dict()
-        cut = row["text"].rfind(FINAL_ANSWER) if row["ended"] != "finished" else -1
-        kept = row["text"] if cut < 0 else row["text"][:cut].removesuffix(f"\n{CLOSE}")
+        text, cut = row["text"], -1
+        if row["ended"] in ("budget", "policy") and CLOSE in text:  # a reply may follow the cut
+            cut = text.rfind(FINAL_ANSWER, 0, text.index(CLOSE) + len(CLOSE + FINAL_ANSWER))
+        if cut < 0 and row["ended"] != "finished":
+            cut = text.rfind(FINAL_ANSWER)
+        kept = text if cut < 0 else text[:cut].removesuffix(f"\n{CLOSE}")
         return row | {"arm": name, "kept": kept, "forced": row["text"][len(kept) :].strip()}
 
     return [
@@ -152,7 +149,9 @@ def _examples(trial: Trial) -> list[dict[str, Any]]:
     ]
 
 
-def _draw(scores: list[Score], styles: dict[str, tuple[str, str]], axes: Axes) -> None:
+def _draw(
+    scores: list[Score], styles: dict[str, tuple[str, str]], graded: bool, axes: Axes
+) -> None:
     fixed = sorted((s for s in scores if s.kind in ("base", "fixed")), key=lambda s: s.tokens.value)
     if len(fixed) > 1:
         tokens = [each.tokens.value for each in fixed]
@@ -174,7 +173,7 @@ def _draw(scores: list[Score], styles: dict[str, tuple[str, str]], axes: Axes) -
             label=each.name,
             zorder=4 if each.kind == "method" else 3,
         )
-    axes.set(xlabel="Mean tokens a problem", ylabel="Accuracy")
+    axes.set(xlabel="Mean tokens a problem", ylabel="Accuracy" if graded else "Answers unchanged")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

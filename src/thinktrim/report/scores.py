@@ -14,8 +14,11 @@ class Score:
     kind: str
     accuracy: Estimate
     tokens: Estimate
-    accuracy_change: Estimate  # this and the next are against the full budget
+    thinking_tokens: Estimate
+    accuracy_change: Estimate  # this and the next three are against the full budget
+    answers_changed: Estimate
     saving: Estimate
+    thinking_saving: Estimate
     saving_against_fixed: Estimate | None  # the best fixed budget of equal accuracy
     training_seconds: float | None
     regressor_passes: float
@@ -31,9 +34,10 @@ def score(arm: Arm, trial: Trial) -> Score:
     values = np.stack([each.scores.to_numpy() for each in (arm, *fixed)], axis=1)
     draws = np.concatenate([values.mean(0)[None], resampled_means(values)])
     saving = 1 - draws[:, 0, 1] / draws[:, 1, 1]
+    thinking_saving = 1 - (draws[:, 0, 2] + 1e-9) / (draws[:, 1, 2] + 1e-9)
     against_fixed = None
-    if len(fixed) > 1 and arm not in fixed:
-        matched = np.array([tokens_to_reach(draw[0, 0], draw[1:]) for draw in draws])
+    if len(fixed) > 1 and arm not in fixed and not arm.full_reply:  # they write no reply
+        matched = np.array([tokens_to_reach(draw[0, 0], draw[1:, :2]) for draw in draws])
         against_fixed = _estimate(1 - draws[:, 0, 1] / matched)
 
     facts, pay_back = trial.reference.facts, None
@@ -47,7 +51,10 @@ def score(arm: Arm, trial: Trial) -> Score:
         accuracy=accuracy(arm.scores["accuracy"].to_numpy()),
         tokens=mean(arm.scores["tokens"].to_numpy()),
         accuracy_change=difference((arm.scores["accuracy"] - base["accuracy"]).to_numpy()),
+        thinking_tokens=mean(arm.scores["thinking_tokens"].to_numpy()),
+        answers_changed=accuracy(arm.scores["changed"].to_numpy()),
         saving=_estimate(saving),
+        thinking_saving=_estimate(thinking_saving),
         saving_against_fixed=against_fixed,
         training_seconds=arm.training_seconds,
         regressor_passes=float(arm.checks),
@@ -68,23 +75,26 @@ def tokens_to_reach(wanted: float, fixed: np.ndarray) -> float:
     return float(np.interp(wanted, right[pair], tokens[pair]))
 
 
-def finding(problems: int, base: Score, chosen: Score | None) -> str:
+def finding(problems: int, base: Score, chosen: Score | None, graded: bool = True) -> str:
     """One sentence. A difference inside its interval is called no difference."""
     start = f"On {problems:,} held-out problems,"
     reference = "the full budget" if base.name.startswith("Full budget") else named(base.name)
     if chosen is None:
         subject = "the model" if reference == "the full budget" else reference
         spent = f"{base.tokens.value:,.0f} tokens each"
-        return f"{start} {subject} got {base.accuracy.value:.1%} right, on {spent}."
+        right = f"got {base.accuracy.value:.1%} right, on" if graded else "used"
+        return f"{start} {subject} {right} {spent}."
     change = chosen.accuracy_change
     accuracy_words = "no measurable change in accuracy"
     if change.differs_from_zero:
         direction = "higher" if change.value > 0 else "lower"
         accuracy_words = f"accuracy {abs(change.value) * 100:.1f} points {direction}"
+    accuracy_words += f" ({chosen.accuracy.value:.1%} against {base.accuracy.value:.1%})"
+    if not graded:
+        accuracy_words = f"{chosen.answers_changed.value:.1%} of the answers changed"
     sentence = (
         f"{start} {named(chosen.name)} used {_token_words(chosen.saving)} {reference}"
         f" ({chosen.tokens.value:,.0f} against {base.tokens.value:,.0f}), with {accuracy_words}"
-        f" ({chosen.accuracy.value:.1%} against {base.accuracy.value:.1%})"
     )
     if chosen.saving_against_fixed and chosen.saving.differs_from_zero:
         against = _token_words(chosen.saving_against_fixed)
@@ -93,7 +103,10 @@ def finding(problems: int, base: Score, chosen: Score | None) -> str:
 
 
 def named(arm: str) -> str:
-    return arm if arm.startswith("DPO") else f"the {arm[0].lower()}{arm[1:]}"
+    if arm.startswith("Fixed "):
+        return f"a fixed budget of {arm.split()[1].rstrip(',')}"
+    article = "" if arm.startswith(("Full thinking", "No thinking")) else "the "
+    return arm if arm.startswith("DPO") else f"{article}{arm[0].lower()}{arm[1:]}"
 
 
 def _token_words(saving: Estimate) -> str:

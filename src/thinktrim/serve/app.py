@@ -62,7 +62,8 @@ def make_app(service: Service, run: Callable[[Request], Awaitable[None]]) -> Fas
 def _reply(service: Service, chat: Chat) -> Reply:
     if not service.offers(chat.effort):
         raise Refusal(
-            "This run has no price of a token to move; use none, medium or off.",
+            "This reasoning_effort needs a calibrated policy, and this run has none; use none,"
+            " medium or off.",
             param="reasoning_effort",
         )
     thinker, problem = service.thinker, Problem.from_text(chat.problem)

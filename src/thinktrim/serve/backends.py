@@ -17,7 +17,7 @@ class Backend(Protocol):
         """Adds its own routes, and returns a task that ends only if the engine fails."""
 
     async def run(self, request: Request) -> None:
-        """Fills in the request's `ids` as they come, and its `states`."""
+        """Fills in the request's `ids` as they come, and its `signals`."""
 
     def close(self) -> None: ...
 
@@ -27,13 +27,13 @@ def load_backend(service: Service, config: ServeConfig) -> Backend:
     if uses_vllm(model.config):
         from thinktrim.engines.on_vllm.server import VllmBackend
 
-        loader = f"{load_rule.__module__}:{load_rule.__name__}"
+        loader, policy = f"{load_rule.__module__}:{load_rule.__name__}", service.policy
         return VllmBackend(
             model.config,
             model.folder,
             model.prompter.markers,
             model.length,
-            rule=(loader, str(service.rule_file)) if service.rule_file else None,
+            rule=(loader, str(service.rule_file), policy.kind) if policy and policy.rule else None,
             served_model_name=service.name,
             kv_cache_memory_bytes=config.cache_gib and int(config.cache_gib * 2**30),
         )

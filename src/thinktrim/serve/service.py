@@ -7,13 +7,14 @@ from pathlib import Path
 from thinktrim.configs.languages import LANGUAGES, Language
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.serve import NO_POLICY, NO_THINKING, ServeConfig
-from thinktrim.configs.sweep import BUDGETS, REPLY_TOKENS
+from thinktrim.configs.sweep import BUDGETS
 from thinktrim.data.problems import Problem
 from thinktrim.engines import Job
 from thinktrim.errors import UserError
-from thinktrim.generation.thinking import Solution, Thinker
+from thinktrim.generation.solution import Solution
+from thinktrim.generation.thinking import Thinker
 from thinktrim.models.model import ADAPTER_FILES, Identity, Model, check_adapter
-from thinktrim.regressor.solve import Policy
+from thinktrim.regressor.policy import Policy
 from thinktrim.regressor.storage import FILE, load_regressor
 from thinktrim.rp_opsd.views import ask
 from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
@@ -25,7 +26,7 @@ class Service:
     budget: int  # the most thinking
     longest_prompt: int
     policy: Policy | None = None
-    rule_file: Path | None = None  # the regressor, when its policy has a stop rule
+    rule_file: Path | None = None  # the regressor, for an engine in another process
 
     @property
     def name(self) -> str:
@@ -33,7 +34,7 @@ class Service:
         return Path(self.thinker.model.identity.name).name
 
     def offers(self, effort: float) -> bool:
-        return not effort or isinf(effort) or (self.policy is not None and self.policy.priced)
+        return not effort or isinf(effort) or (self.policy is not None and self.policy.tunable)
 
     def solve(
         self, problem: Problem, sampling: Sampling, seed: int, effort: float
@@ -69,7 +70,7 @@ def open_run(config: ServeConfig) -> Service:
             f" {model.context:,}; use a smaller one."
         )
     # An engine sets memory aside for the whole context, so what no request can reach is cut off.
-    model.context = min(model.context, service.longest_prompt + solution + REPLY_TOKENS)
+    model.context = min(model.context, service.longest_prompt + solution + thinker.reply_tokens)
     return replace(service, longest_prompt=min(service.longest_prompt, model.context - solution))
 
 
@@ -85,15 +86,17 @@ def _with_policy(config: ServeConfig, path: Path) -> Service:
             " not hold; serve the adapter alone with --run, or fit a policy for it with"
             f" `thinktrim run --adapter {config.adapter}`."
         )
-    policy = Policy.of(regressor, config.type or regressor.recommended, model)
-    budget, rule_file = regressor.budgets[-1], path.resolve() if policy.rule else None
+    policy = Policy.of(regressor, config.type or regressor.recommended, model, config.reply)
+    budget, rule_file = regressor.budgets[-1], path.resolve()
     return Service(policy.thinker, budget, config.max_prompt_tokens, policy, rule_file)
 
 
 def _with_adapter(config: ServeConfig) -> Service:
     run, adapter = _find_adapter(config.run.resolve())
-    if config.type or config.adapter:
-        raise UserError(f"{config.run} is an adapter with no policy; drop --type and --adapter.")
+    if config.type or config.adapter or config.reply:
+        raise UserError(
+            f"{config.run} is an adapter with no policy; drop --type, --reply and --adapter."
+        )
     trained = Identity(**run.facts["model"]).wearing(adapter)
     name, style = config.model or trained.name, config.style or trained.style
     model = Model(replace(config, model=name, style=style, adapter=adapter))

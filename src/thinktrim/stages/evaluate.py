@@ -13,7 +13,7 @@ from thinktrim.configs.model import Sampling
 from thinktrim.data.problems import Problem, load_problems
 from thinktrim.engines import Job
 from thinktrim.errors import UserError
-from thinktrim.generation.generate import generate, run_settings
+from thinktrim.generation.generate import generate, reply_limit, run_settings
 from thinktrim.generation.jobs import Outcome, Task
 from thinktrim.generation.thinking import Thinker
 from thinktrim.metrics import Estimate, accuracy, by_problem, describe, mean
@@ -39,9 +39,11 @@ def chosen_problems(config: EvaluateConfig) -> list[Problem]:
 
 
 def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
-    thinker = Thinker(model, config.to(Sampling))
+    reply_tokens = reply_limit(config.out, "evaluate", config.budget)
+    thinker = Thinker(model, config.to(Sampling), reply_tokens=reply_tokens)
     thinker.reserve(problems, config.budget)
-    settings = run_settings(model, problems, thinker.sampling, config) | {"budget": config.budget}
+    settings = run_settings(model, problems, thinker.sampling, config)
+    settings |= thinker.limits | {"budget": config.budget}
     with write_folder(config.out, "evaluate", settings) as folder:
         generate(folder, model, problems, partial(_within_budget, thinker, config.budget))
         return Shards(folder).rollouts()

@@ -17,9 +17,10 @@ from thinktrim.generation.generate import describe_data
 from thinktrim.generation.workers.tabulation import grade_rows
 from thinktrim.grading import Grader
 from thinktrim.store import latest
+from thinktrim.store.checkpoints import add_picked_budgets
 from thinktrim.store.files import digest
 from thinktrim.store.folders import read_folder, write_folder
-from thinktrim.store.rollouts import ROLLOUTS, Shards, read_shard, write_shard
+from thinktrim.store.rollouts import ROLLOUTS, VECTORS, Shards, read_shard, write_shard
 
 log = logging.getLogger(__name__)
 
@@ -79,11 +80,13 @@ def _write_run(source: Shards, problems: list[Problem], grader: Grader, out: Pat
         for name in tqdm(source.names(), "grade", unit=" shards", delay=1):
             for old, new in zip(source.twins(name), copy.twins(name), strict=True):
                 write_shard(_graded(read_shard(old), golds, grader), new)
+            copy.picked(name).unlink(missing_ok=True)
+        add_picked_budgets(copy)
     return copy
 
 
 def _graded(shard: pa.Table, golds: dict[str, str | None], grader: Grader) -> pa.Table:
-    rows = shard.select([name for name in shard.schema.names if name != "state"]).to_pylist()
+    rows = shard.select([name for name in shard.schema.names if name not in VECTORS]).to_pylist()
     grade_rows(grader, rows, golds)
     for name in ("correct", "timed_out"):
         verdicts = pa.array([row[name] for row in rows], pa.bool_())

@@ -38,7 +38,7 @@ def main(config: RunConfig) -> None:
     out = config.out or Path(
         "runs", f"{Path(config.model).resolve().name}-{Path(config.data).stem}"
     )
-    problems = load_problems(config)
+    problems = load_problems(config, need_answers=config.gold)
     tests = [problem for problem in problems if problem.split == "test"]
     if not tests or sum(problem.split == "train" for problem in problems) < 2:
         raise UserError(f"{len(problems)} problems are too few to both fit and test; use more.")
@@ -47,7 +47,9 @@ def main(config: RunConfig) -> None:
         log.info("This is a demonstration on generated problems; --model and --data take your own.")
 
     second = (
-        load_problems(DataConfig(data=config.transfer, limit=config.limit))
+        load_problems(
+            DataConfig(data=config.transfer, limit=config.limit), need_answers=config.gold
+        )
         if config.transfer
         else []
     )
@@ -60,12 +62,14 @@ def main(config: RunConfig) -> None:
         parts = [swept, fitted, *_solve(config, model, tests, regressor, fitted, out)]
         if second:
             parts.append(out / "transfer" / "sweep")
-            sweep(config.to(SweepConfig, generated_dir=parts[-1]), model, second)
+            alike = {"budgets": tuple(regressor.budgets), "max_budget": None}
+            alike |= {"every": regressor.settings["every"]}
+            sweep(config.to(SweepConfig, generated_dir=parts[-1], **alike), model, second)
             parts += _solve(config, model, second, regressor, fitted, out / "transfer")
         if config.dpo:
             model.close()  # training needs the memory
             try:
-                parts += _dpo(config, swept, second, out)
+                parts += _dpo(config, swept, second, regressor.budgets[-1], out)
             except NothingToLearn as reason:  # the other methods still deserve their report
                 notes.append(f"DPO is left out: {reason}")
         folder.record_parts(parts, demonstration=demonstration, notes=notes)
@@ -83,7 +87,11 @@ def _solve(
     fitted: Path,
     into: Path,
 ) -> list[Path]:
-    kinds: list[PolicyName] = ["static", "dynamic"] if regressor.dynamic else ["static"]
+    """The learnt policies really generate, and so does whichever is recommended."""
+    learnt: dict[PolicyName, object] = {"static": regressor.static, "dynamic": regressor.dynamic}
+    kinds = [kind for kind, policy in learnt.items() if policy]
+    if regressor.recommended not in (*kinds, "full"):
+        kinds.append(regressor.recommended)
     folders = [into / f"{kind}_regressor_results" for kind in kinds]
     for kind, out in zip(kinds, folders, strict=True):
         solving = config.to(SolveConfig, type=kind, regressor=fitted / FILE, out=out)
@@ -91,7 +99,9 @@ def _solve(
     return folders
 
 
-def _dpo(config: RunConfig, swept: Path, second: Sequence[Problem], out: Path) -> list[Path]:
+def _dpo(
+    config: RunConfig, swept: Path, second: Sequence[Problem], budget: int, out: Path
+) -> list[Path]:
     training = config.to(
         DpoConfig,
         data=None,
@@ -109,7 +119,7 @@ def _dpo(config: RunConfig, swept: Path, second: Sequence[Problem], out: Path) -
     scoring = config.to(
         EvaluateConfig,
         adapter=training.out,
-        budget=max(config.budgets),
+        budget=budget,
         out=out / "transfer" / "dpo",
     )
     with Model(scoring) as model:
@@ -128,5 +138,7 @@ def _with_defaults(config: RunConfig) -> RunConfig:
         }
         if config.mean_tokens is not None:
             untouched.pop("max_accuracy_loss")
+        if config.max_budget is not None:
+            untouched.pop("budgets")
         config = replace(config, **untouched)  # type: ignore[arg-type]
     return replace(config, model=config.model or DEMO_MODEL, data=config.data or DEMO_DATA)

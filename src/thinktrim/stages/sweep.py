@@ -6,21 +6,34 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
+
+import numpy as np
 
 from thinktrim.configs.hub import L1_MODEL
 from thinktrim.configs.model import Sampling
-from thinktrim.configs.sweep import AimeSweepConfig, SweepConfig
+from thinktrim.configs.sweep import (
+    BUDGETS,
+    EVERY,
+    EVERY_IN_LONG_TRACES,
+    MAX_BUDGET,
+    AimeSweepConfig,
+    SweepConfig,
+)
 from thinktrim.data.problems import Problem, load_problems
 from thinktrim.engines import Job, alone, together
 from thinktrim.errors import UserError
-from thinktrim.generation.generate import generate, run_settings
+from thinktrim.generation.generate import generate, reply_limit, run_settings
 from thinktrim.generation.jobs import Outcome, Stop, Task
 from thinktrim.generation.thinking import Thinker
 from thinktrim.models.model import Model
 from thinktrim.store import latest
-from thinktrim.store.folders import MANIFEST, RunFolder, read_folder, write_folder
+from thinktrim.store.checkpoints import add_picked_budgets
+from thinktrim.store.folders import MANIFEST, RunFolder, predates, read_folder, write_folder
 from thinktrim.store.rollouts import Shards
+
+SIGNALS = ["state", "window", "token_scores"]
 
 
 def main(config: SweepConfig) -> None:
@@ -29,7 +42,7 @@ def main(config: SweepConfig) -> None:
         first = second_set and read_folder(latest.require("sweep", "sweep"))
         model_name = first.facts["model"]["name"] if first else L1_MODEL
         config = replace(config, model=model_name)
-    problems = load_problems(config)
+    problems = load_problems(config, need_answers=config.gold)
     with Model(config) as model:
         sweep(config, model, problems)
     if not second_set:
@@ -38,45 +51,67 @@ def main(config: SweepConfig) -> None:
 
 
 def sweep(config: SweepConfig, model: Model, problems: Sequence[Problem]) -> None:
+    path = config.generated_dir
     control = config.control or ("prompted" if model.identity.style.startswith("l1") else "forced")
     thinker = Thinker(model, config.to(Sampling), prompted=control == "prompted")
-    budgets = sorted(config.budgets)
+    older = predates(path, "sweep", "signals")  # it is finished as it was begun
+    picks = config.budgets is None and not thinker.prompted and not older
+    if config.max_budget and not picks:
+        raise UserError("--max-budget is for a new forced sweep; give --budgets in its place.")
+    budgets = [_limit(config, thinker, problems)] if picks else sorted(config.budgets or BUDGETS)
+    long = budgets[-1] > max(BUDGETS) and not older
+    every = config.every or (EVERY_IN_LONG_TRACES if long else EVERY)
+    thinker = replace(thinker, reply_tokens=reply_limit(path, "sweep", budgets[-1]))
     thinker.reserve(problems, budgets[-1])
+
     settings = run_settings(model, problems, thinker.sampling, config)
-    settings |= {"budgets": budgets, "control": control, "every": config.every}
-    job = partial(prompted if thinker.prompted else forced, thinker, budgets, config.every)
-    with (
-        write_folder(config.generated_dir, "sweep", settings) as folder,
-        _states_folder(folder, config.hidden_dir),
-    ):
+    settings |= {"budgets": budgets, "picks_budgets": picks, "control": control, "every": every}
+    settings |= thinker.limits | ({} if older else {"signals": SIGNALS})
+    with write_folder(path, "sweep", settings) as folder, _states_folder(folder, config.hidden_dir):
+        if not older:
+            folder.record(baselines="_baselines")
+        job = partial(sweep_problem, thinker, budgets, every)
         side_by_side = len(budgets) if thinker.prompted else 1
         generate(folder, model, problems, job, requests_a_task=side_by_side)
+        add_picked_budgets(Shards(folder))
 
 
-def forced(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:
-    """One trunk, forked at each budget and at each state."""
-    trunk = yield from thinker.solve(task.problem, budgets[-1], task.seed, states_every=every)
-    positions = range(0, trunk.thinking_tokens + 1, every)
-    forks = yield from thinker.fork(trunk, sorted({*budgets, *positions[1:]}))
-    stops = [Stop(at, trunk.states[at // every], forks.get(at)) for at in positions]
-    return Outcome(task, {budget: forks[budget] for budget in budgets}, stops)
+def _limit(config: SweepConfig, thinker: Thinker, problems: Sequence[Problem]) -> int:
+    """An eighth of a short context is left to prompts, so that the policy can serve longer ones."""
+    if config.max_budget:
+        return config.max_budget
+    context = thinker.model.context
+    prompt = max(context // 8, *(len(thinker.prompt(problem, 0)) for problem in problems))
+    return max(EVERY, min(MAX_BUDGET, (context - prompt - thinker.answer_room) // EVERY * EVERY))
 
 
-def prompted(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:
-    """One generation a budget. States follow the largest, but the first names no budget."""
-    neutral = thinker.first_state(task.problem)
-    solving = [
-        thinker.solve(task.problem, b, task.seed, states_every=every if b == budgets[-1] else None)
-        for b in budgets
+def sweep_problem(thinker: Thinker, budgets: list[int], every: int, task: Task) -> Job[Outcome]:
+    """One trunk, forked at each checkpoint.
+
+    When forced, it is forked at each budget too. When prompted, each budget has a generation of its
+    own, the largest is the trunk, and the first state comes from a prompt that names no budget.
+    """
+    problem, seed = task.problem, task.seed
+    jobs: list[Job[Any]] = [
+        thinker.solve(problem, budgets[-1], seed, states_every=every),
+        thinker.without_thinking(problem, seed),
     ]
+    if neutral := thinker.prompted and thinker.first_state(problem):
+        jobs += [thinker.solve(problem, budget, seed) for budget in budgets[:-1]] + [alone(neutral)]
     # All are sent at once, so that the engine sees how much room a problem takes.
-    _, *solutions = yield from together([alone(neutral), *solving])
-    trunk = solutions[-1]
-    positions = range(every, trunk.thinking_tokens + 1, every)
-    forks = yield from thinker.fork(trunk, positions)
-    stops = [Stop(at, trunk.states[at // every], forks[at]) for at in positions]
-    by_budget = dict(zip(budgets, solutions, strict=True))
-    return Outcome(task, by_budget, [Stop(0, neutral.states[0], None), *stops])
+    full, unthinking, *shorter = yield from together(jobs)
+
+    positions = range(every, full.thinking_tokens + 1, every)
+    cuts = sorted({*positions, *([] if thinker.prompted else budgets)})
+    forks, answer_only = yield from together([thinker.fork(full, cuts), thinker.drop_reply(full)])
+    by_budget = [*shorter[:-1], full] if thinker.prompted else [forks[b] for b in budgets]
+
+    first, later = (neutral or full.trunk).signals, full.trunk.signals
+    stops = [Stop(0, first.states[0], np.zeros_like(first.states[0]), None)]
+    for index, at in enumerate(positions, 1):
+        stops.append(Stop(at, later.states[index], later.windows[index], forks[at]))
+    baselines = {"answer-only": answer_only, "no-thinking": unthinking}
+    return Outcome(task, dict(zip(budgets, by_budget, strict=True)), stops, baselines)
 
 
 @contextmanager

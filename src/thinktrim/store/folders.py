@@ -14,11 +14,19 @@ from filelock import FileLock, Timeout
 from thinktrim.errors import UserError
 from thinktrim.store.files import write_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "_run.json"  # pandas skips names that start with an underscore
 PACKAGES = ("thinktrim", "torch", "transformers", "vllm", "peft", "trl", "flax", "math-verify")
 # Settings that 0.1.0 did not record, at the values that it ran with. These never change.
-UNRECORDED_SETTINGS = {
+UNRECORDED_SETTINGS: dict[str, Any] = {
+    "reply_tokens": 512,
+    "answer_tokens": 48,
+    "overrun": [0.1, 64],
+    "picks_budgets": False,
+    "signals": ["state"],
+    "reply": "answer",
+    "gold": True,
+    "states": True,
     "clearly_longer": 1.2,
     "least_progress": 0.02,
     "guard_margin": 0.1,

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 
 from thinktrim.data.problems import Problem
 from thinktrim.errors import UserError
+from thinktrim.grading.boxes import last_box
 from thinktrim.store.files import replacing
-from thinktrim.store.folders import RunFolder
+from thinktrim.store.folders import UNRECORDED_SETTINGS, RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,30 +42,55 @@ ROLLOUTS = pa.schema(
         ("ended", pa.string()),
         ("split", pa.string()),
         ("difficulty", pa.string()),
+        ("trial_tokens", pa.int32()),
     ]
 )
-STATES = pa.schema([*KEY, ("position", pa.int32()), *OUTCOME])  # and `state`, sized by the model
+BASELINES = ROLLOUTS.append(pa.field("policy", pa.string()))
+CONFIDENCE = (
+    *("answer_tokens", "answer_logp_sum", "answer_logp_min"),
+    *("answer_entropy_first", "answer_entropy_max", "brace_entropy"),
+)
+STATES = pa.schema([*KEY, ("position", pa.int32()), *OUTCOME])
+TRIALS = pa.schema([("characters", pa.int32()), *((name, pa.float32()) for name in CONFIDENCE)])
+VECTORS = ("state", "window")  # sized by the model
 PROBLEMS = "_problems.parquet"
 
 
 class Shards:
-    """States are written before their twin shard of rollouts, and count only once it is there."""
+    """A shard's twins are written before its rollouts, and count only once those are there."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        states = folder.facts.get("states")
-        self.states_path = None if states is None else folder.path.resolve() / states
+        self.twin_folders = {
+            kind: folder.path.resolve() / folder.facts[kind]
+            for kind in ("states", "baselines")
+            if kind in folder.facts
+        }
+        self.states_path = self.twin_folders.get("states")
+        self.signals = folder.settings.get("signals", UNRECORDED_SETTINGS["signals"])
+
+    @property
+    def budgets(self) -> list[int]:
+        """A sweep's: those that it picked, or else those that it was given."""
+        return self.folder.facts.get("budgets", self.folder.settings["budgets"])
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self.folder.path.glob("part-*.parquet"))
 
     def twins(self, name: str) -> list[Path]:
-        return [path / name for path in (self.states_path, self.folder.path) if path is not None]
+        return [path / name for path in (*self.twin_folders.values(), self.folder.path)]
 
-    def write(self, rollouts: pa.Table, states: pa.Table | None) -> None:
+    def picked(self, name: str) -> Path:
+        """Where a shard's rollouts at the picked budgets are."""
+        return self.folder.path / name.replace("part-", "budgets-")
+
+    def write(self, rollouts: pa.Table, **twins: pa.Table) -> None:
         name = f"part-{uuid.uuid4().hex[:16]}.parquet"
-        if self.states_path is not None:
-            write_shard(states, self.states_path / name)
+        for kind, path in self.twin_folders.items():
+            table = twins[kind]
+            if kind == "states" and "window" not in self.signals:  # as its other shards are
+                table = table.select([*STATES.names, "state"])
+            write_shard(table, path / name)
         write_shard(rollouts, self.folder.path / name)
 
     def recover(self) -> set[tuple[str, int]]:
@@ -76,53 +102,62 @@ class Shards:
             except UserError:
                 log.warning("%s is damaged; its problems will be solved again.", name)
                 (self.folder.path / name).rename(self.folder.path / f"_damaged-{name}")
+                self.picked(name).unlink(missing_ok=True)
             else:
                 finished |= _keys(table)
-        if self.states_path is not None:
-            for path in self.states_path.glob("part-*.parquet"):
+        for twin_folder in self.twin_folders.values():
+            for path in twin_folder.glob("part-*.parquet"):
                 if not (self.folder.path / path.name).exists():
                     path.rename(path.with_name(f"_unused-{path.name}"))
         return finished
 
     def rollouts(
-        self, columns: Sequence[str] | None = None, problem_ids: Collection[str] | None = None
+        self,
+        columns: Sequence[str] | None = None,
+        problem_ids: Collection[str] | None = None,
+        *,
+        picked: bool = True,
     ) -> "pd.DataFrame":
-        """The rows, in an order that does not depend on how the run went.
+        """The rows, each once, in an order that does not depend on how the run went.
 
         Other columns and other problems are dropped shard by shard, and so take no memory.
         """
-        tables, finished = [ROLLOUTS.empty_table().select(columns or ROLLOUTS.names)], set()
-        for name in self.names():
-            table = read_shard(self.folder.path / name, columns)
-            finished |= _keys(table)
-            if problem_ids is not None:
-                table = table.filter(pc.field("problem_id").isin(list(problem_ids)))
-            tables.append(table)
-        frame, done = pa.concat_tables(tables).to_pandas(), len(finished)
+        paths = [self.folder.path / name for name in self.names()]
+        done = len(set().union(*(_keys(read_shard(path, list(dict(KEY)))) for path in paths)))
         if done != (wanted := self.folder.facts.get("tasks")):
             raise UserError(
                 f"{self.folder.path} is unfinished ({done} of {wanted or 'its'} solutions); run its"
                 " command again to finish it."
             )
-        return frame.sort_values(["problem_id", "sample", "budget"], ignore_index=True)
+        if picked and self.folder.settings.get("picks_budgets"):
+            paths += map(self.picked, self.names())
+        frame = _read_rows(paths, ROLLOUTS, columns, problem_ids)
+        key = ["problem_id", "sample", "budget"]
+        return frame.drop_duplicates(key).sort_values(key, ignore_index=True)
 
-    def states(self) -> Iterator[np.ndarray]:
-        """Each shard's vectors, as one matrix."""
-        for name in self.names():
-            column = read_shard(self.twins(name)[0], ["state"])["state"]
-            yield column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+    def baselines(self, problem_ids: Collection[str] | None = None) -> dict[str, "pd.DataFrame"]:
+        """A sweep's rollouts under the policies that need no fitting, by policy."""
+        folder = self.twin_folders.get("baselines")
+        paths = [folder / name for name in self.names()] if folder else []
+        frame = _read_rows(paths, BASELINES, None, problem_ids)
+        key = ["policy", "problem_id", "sample"]
+        return dict(list(frame.drop_duplicates(key).sort_values(key).groupby("policy")))
 
-    def stops(self) -> "pd.DataFrame":
-        """What is known of each state, numbered in the order of `states`."""
-        columns = [name for name in STATES.names if name != "text"]
-        tables = [read_shard(self.twins(name)[0], columns) for name in self.names()]
-        return pa.concat_tables(tables).to_pandas()
+    def stops(self, names: Sequence[str] | None = None) -> "pd.DataFrame":
+        """What is known of each checkpoint, in order. Its index is its row in `vectors`."""
+        schema = pa.schema([*STATES, *TRIALS]) if "token_scores" in self.signals else STATES
+        frame = _read_rows([self.twins(name)[0] for name in names or self.names()], schema)
+        frame["prediction"] = frame["text"].map(last_box, na_action="ignore")
+        key = ["problem_id", "sample", "position"]
+        return frame.drop_duplicates(key).sort_values(key)
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
+    def vectors(self, rows: np.ndarray, kind: str = "state") -> np.ndarray:
         """The vectors of these rows of `stops`. Only one shard is in memory beside them."""
         chosen = np.empty((len(rows), self.folder.facts["model"]["hidden_size"]), np.float16)
         start = 0
-        for vectors in self.states():
+        for name in self.names():
+            column = read_shard(self.twins(name)[0], [kind])[kind]
+            vectors = column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
             here = (start <= rows) & (rows < start + len(vectors))
             chosen[here] = vectors[rows[here] - start]
             start += len(vectors)
@@ -144,10 +179,33 @@ def rollouts_table(rows: list[Row]) -> pa.Table:
     return pa.Table.from_pylist(rows, ROLLOUTS)
 
 
+def baselines_table(rows: list[Row]) -> pa.Table:
+    return pa.Table.from_pylist(rows, BASELINES)
+
+
 def states_table(rows: list[Row]) -> pa.Table:
-    vectors = np.stack([row["state"] for row in rows])
-    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    return pa.Table.from_pylist(rows, STATES).append_column("state", column)
+    table = pa.Table.from_pylist(rows, pa.schema([*STATES, *TRIALS]))
+    for kind in VECTORS:
+        vectors = np.stack([row[kind] for row in rows])
+        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        table = table.append_column(kind, column)
+    return table
+
+
+def _read_rows(
+    paths: Sequence[Path],
+    schema: pa.Schema,
+    columns: Sequence[str] | None = None,
+    problem_ids: Collection[str] | None = None,
+) -> "pd.DataFrame":
+    """A column that an earlier release did not write is empty."""
+    tables = [schema.empty_table().select(columns or schema.names)]
+    for path in paths:
+        table = read_shard(path, columns or schema.names)
+        if problem_ids is not None:
+            table = table.filter(pc.field("problem_id").isin(list(problem_ids)))
+        tables.append(table)
+    return pa.concat_tables(tables, promote_options="default").to_pandas()
 
 
 def write_shard(table: pa.Table, path: Path) -> None:

@@ -55,7 +55,7 @@ class Burst:
             plan.total_num_scheduled_tokens = len(going)
             cached = plan.scheduled_cached_reqs
             cached.req_ids, cached.new_block_ids = going, [None] * len(going)
-            cached.num_output_tokens = [launched[name] for name in going]
+            cached.num_output_tokens = [launched[name] - rows[name].given for name in going]
             cached.num_computed_tokens = [len(rows[n].prompt) + launched[n] - 1 for n in going]
             launched |= {name: launched[name] + 1 for name in going}
             yield plan
@@ -78,7 +78,7 @@ class Burst:
 
         for name, row in self.rows.items():
             inner = self.scheduler.requests[name]
-            skipped = row.ids[inner.num_output_tokens : -1]
+            skipped = row.ids[row.given + inner.num_output_tokens : -1]
             inner.append_output_token_ids(skipped)
             inner.num_computed_tokens += len(skipped)
         last = {name: row.ids[-1:] for name, row in self.rows.items()}

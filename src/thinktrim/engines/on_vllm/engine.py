@@ -51,7 +51,7 @@ class VllmEngine:
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
         self.burst_steps = 1 if self.scheduler.has_mamba_layers else BURST
         self.scheduler.num_lookahead_tokens = self.burst_steps - 1
-        self.core.collective_rpc("install_tap", args=(markers,))
+        self.core.collective_rpc("install_hook", args=(markers,))
         cache = self.llm.llm_engine.vllm_config.cache_config
         self.block_size = cache.block_size
         self.free_tokens = cache.num_gpu_blocks * cache.block_size  # if every row reached its limit
@@ -79,16 +79,16 @@ class VllmEngine:
         self.running[name] = request
         self.free_tokens -= _own_tokens(request)
         sampling = sampling_params(request, self.markers)
-        inner = InnerRequest(name, request.prompt, sampling, None, lora_request=self.lora)
-        if request.answering and (parent := request.parent) and parent.cache:
+        prompt = request.prompt + request.ids
+        inner = InnerRequest(name, prompt, sampling, None, lora_request=self.lora)
+        if request.parent and (hashes := request.parent.cache):
             # Hashing a long trunk again for each of its forks would cost more than their answers.
-            shared = max(len(request.prompt) - len(self.markers.closing), 0)
-            inner.block_hashes += parent.cache[: shared // self.scheduler.hash_block_size]
+            inner.block_hashes += hashes[: request.inherited // self.scheduler.hash_block_size]
         inner._block_hasher = self.core.request_block_hasher
         inner.update_block_hashes()
         request.cache = inner.block_hashes if request.forkable else None
         self.core.add_request(inner)
-        if request.answering:
+        if request.inherited:
             # The cache drops its oldest first, so the newest trunk's forks go first. In the other
             # order, each trunk that had to be computed again would push out the next.
             self.scheduler.waiting.rotate(1)
@@ -116,8 +116,8 @@ class VllmEngine:
 
     def _collect(self, names: list[str]) -> list[Request]:
         lengths = {name: len(self.running[name].ids) for name in names}
-        for name, states in self.core.collective_rpc("take_states", args=(lengths,))[0].items():
-            self.running[name].states = states
+        for name, signals in self.core.collective_rpc("take_signals", args=(lengths,))[0].items():
+            self.running[name].signals = signals
         finished = [self.running.pop(name) for name in names]
         self.free_tokens += sum(map(_own_tokens, finished))
         return finished
@@ -145,5 +145,6 @@ class VllmEngine:
 
 
 def _own_tokens(request: Request) -> int:
-    """The cache that a request may come to fill; a fork's prompt is its parent's."""
-    return request.max_tokens + (0 if request.parent else len(request.prompt))
+    """The cache that a request may come to fill; a forced answer's prompt is its parent's."""
+    tokens = max(request.likely_tokens or request.max_tokens, request.given)
+    return tokens + (0 if request.answering else len(request.prompt))

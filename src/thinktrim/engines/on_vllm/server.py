@@ -1,25 +1,23 @@
-"""vLLM as `vllm serve` runs it: an asynchronous engine in another process, with the tap in it."""
+"""vLLM as `vllm serve` runs it: an asynchronous engine in another process, with the hook in it."""
 
 import asyncio
 import os
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thinktrim.configs.model import ModelConfig, Sampling
-from thinktrim.engines.interface import Request
+from thinktrim.engines.interface import Request, Signals
 from thinktrim.engines.on_vllm.settings import prepare, sampling_params, starting
-from thinktrim.engines.on_vllm.tap import Tap, WorkerExtension
 from thinktrim.models.prompts import Markers
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-type RuleSource = tuple[str, str]  # a function's name, and the path that it loads a rule from
+type RuleSource = tuple[str, str, str]  # see `HookedWorker.start_serving`
 
 
 class VllmBackend:
@@ -35,7 +33,6 @@ class VllmBackend:
     ) -> None:
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # CUDA cannot be forked
         arguments = prepare(config, length) | {
-            "worker_extension_cls": f"{__name__}.ServingExtension",
             "scheduler_cls": f"{__package__}.scheduler.GroupingScheduler",
             "async_scheduling": True,
         }
@@ -61,7 +58,7 @@ class VllmBackend:
 
         attach_router(app)
         self.llm._run_output_handler()
-        await self.llm.collective_rpc("start_tap", args=(asdict(self.markers), self.rule))
+        await self.llm.collective_rpc("start_serving", args=(asdict(self.markers), self.rule))
         # The first request compiles the sampler and loads the adapter; no client should wait on it.
         await self.run(Request(self.markers.closing, 2, Sampling(), seed=0, budget=1))
         return self.llm.output_handler
@@ -70,29 +67,33 @@ class VllmBackend:
         """`AsyncLLM.generate`, except that nothing is built and no task wakes for each token."""
         from vllm.v1.engine.output_processor import RequestOutputCollector
 
-        inner = self._inner(request)
+        wanted = bool(request.states_every or (self.rule and request.budget is not None))
+        inner = self._inner(request, wanted)
         name, outputs = inner.request_id, self.llm.output_processor
         result = RequestOutputCollector(inner.params.output_kind, name)
         outputs.add_request(inner, None, queue=result)
         outputs.request_states[name].detokenizer = Follower(request, self.markers)
         await self.llm.engine_core.add_request_async(inner)
         await result.get()
-        if request.states_every:
-            taken = await self.llm.collective_rpc("state_bytes", args=(name, len(request.ids)))
-            request.states = [np.frombuffer(state, np.float16) for state in taken[0]]
+        if wanted:
+            call = self.llm.collective_rpc("take_plain_signals", args=(name, len(request.ids)))
+            *vectors, scores, margin = (await call)[0]
+            states, windows = ([np.frombuffer(v, np.float16) for v in kind] for kind in vectors)
+            request.signals = Signals(states, windows, scores, margin)
 
-    def _inner(self, request: Request) -> Any:
+    def _inner(self, request: Request, kept: bool) -> Any:
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind
 
         sampling = sampling_params(
             request,
             self.markers,
+            kept,
             stop_token_ids=list(self.markers.ends),
             output_kind=RequestOutputKind.FINAL_ONLY,
             skip_clone=True,
         )
-        name, prompt = str(next(self.numbers)), tokens_input(request.prompt)
+        name, prompt = str(next(self.numbers)), tokens_input(request.prompt + request.ids)
         inputs = self.llm.input_processor
         inner = inputs.process_inputs(name, prompt, sampling, ("generate",), lora_request=self.lora)
         inputs.assign_request_id(inner)
@@ -106,7 +107,11 @@ class Follower:
     """Stands in for a request's detokenizer, so vLLM ends and counts it as for a stop string."""
 
     def __init__(self, request: Request, markers: Markers) -> None:
-        self.request, self.ends, self.output_token_ids = request, markers.ends, request.ids
+        self.request, self.ends = request, markers.ends
+
+    @property
+    def output_token_ids(self) -> list[int]:
+        return self.request.ids[self.request.given :]
 
     def update(self, tokens: list[int], _stopped: bool) -> str | None:
         for token in tokens:
@@ -116,25 +121,3 @@ class Follower:
 
     def get_next_output_text(self, _finished: bool, _delta: bool) -> str:
         return ""
-
-
-class ServingExtension(WorkerExtension):
-    """Calls reach these from another process, so they take and return only plain values."""
-
-    def start_tap(self, markers: dict[str, Any], rule: RuleSource | None) -> None:
-        ends = frozenset(markers.pop("ends"))
-        self._tap = ServingTap(self.model_runner, Markers(ends=ends, **markers))
-        self.use_rule(resolve_name(rule[0])(Path(rule[1])) if rule else None)
-
-    def state_bytes(self, name: str, length: int) -> list[bytes]:
-        return [state.tobytes() for state in self._tap.release(name, length)]
-
-
-class ServingTap(Tap):
-    """Forgets requests as they end, except those whose states are still to be taken."""
-
-    def add_requests(self, scheduled: Any) -> None:
-        for name in scheduled.finished_req_ids:
-            if name in self.tickets and not self.states[name]:
-                self.release(name, 0)
-        super().add_requests(scheduled)

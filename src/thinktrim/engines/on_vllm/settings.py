@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from thinktrim.configs.model import ModelConfig
-from thinktrim.engines.cutter import cut_terms
 from thinktrim.engines.interface import Request
+from thinktrim.engines.monitor import Terms
 from thinktrim.errors import UserError, first_line
 from thinktrim.models.prompts import Markers
 from thinktrim.models.weights import adapter_rank
@@ -41,7 +41,9 @@ def prepare(
         "block_size": 32,  # a fork costs the host a little for each block that it shares
         "skip_tokenizer_init": True,
         "use_tqdm_on_load": False,
-        "worker_extension_cls": f"{__package__}.tap.WorkerExtension",
+        "worker_cls": f"{__package__}.worker.HookedWorker",
+        # Part of the compile cache's key, so that a graph without the worker's copy is never used.
+        "additional_config": {"keeps": "middle layer"},
         # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
         "compilation_config": {
             "mode": 0,
@@ -66,7 +68,8 @@ def starting(*errors: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def sampling_params(request: Request, markers: Markers, **others: Any) -> Any:
+def sampling_params(request: Request, markers: Markers, kept: bool = True, **others: Any) -> Any:
+    """Its signals are `kept` in the worker until they are taken."""
     from vllm.sampling_params import SamplingParams
 
     return SamplingParams(
@@ -74,8 +77,8 @@ def sampling_params(request: Request, markers: Markers, **others: Any) -> Any:
         top_p=request.sampling.top_p,
         top_k=max(request.sampling.top_k, 0),
         seed=request.seed,
-        max_tokens=request.max_tokens,
+        max_tokens=request.max_tokens - request.given,
         detokenize=False,
-        extra_args={"tap": (cut_terms(request, markers), request.states_every or 0)},
+        extra_args={"terms": tuple(Terms.of(request, markers)), "kept": kept},
         **others,
     )

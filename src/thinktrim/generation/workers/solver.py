@@ -39,7 +39,7 @@ class Solver:
         self.engine.use_rule(method.rule)
         try:
             for outcome in run_jobs(self.engine, map(method.job, tasks), self._after_step):
-                for solution in outcome.solutions.values():
+                for solution in [*outcome.solutions.values(), *outcome.baselines.values()]:
                     solution.trunk.cache = solution.trunk.parent = None
                 self.finished.append(outcome)
         finally:
@@ -47,7 +47,7 @@ class Solver:
         self.engine.use_rule(None)
 
     def _after_step(self, finished: list[Request]) -> None:
-        self.tokens += sum(len(request.ids) for request in finished)
+        self.tokens += sum(len(request.ids) - request.given for request in finished)
         self._hand_over(MOST_UNGRADED)
         if not self.ungraded:
             self.idle()

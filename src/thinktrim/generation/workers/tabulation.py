@@ -1,16 +1,16 @@
 """Turns outcomes into graded Arrow tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from thinktrim.generation.jobs import Key, Outcome
-from thinktrim.generation.thinking import Solution
+from thinktrim.generation.jobs import Key, Outcome, Stop
+from thinktrim.generation.solution import Solution
 from thinktrim.grading import Grader
 from thinktrim.grading.boxes import last_box
 from thinktrim.models.prompts import Prompter
-from thinktrim.store.rollouts import Row, rollouts_table, states_table
+from thinktrim.store.rollouts import Row, baselines_table, rollouts_table, states_table
 
 
 @dataclass(frozen=True)
@@ -18,44 +18,57 @@ class Batch:
     """Every row of some finished tasks."""
 
     keys: list[Key]
-    rollouts: pa.Table
-    states: pa.Table | None
+    tables: dict[str, pa.Table]  # `rollouts`, and for a sweep `states` and `baselines`
     tokens: int
     timeouts: int
 
 
 def tabulate(outcomes: Sequence[Outcome], tokens: int, prompter: Prompter, grader: Grader) -> Batch:
-    rollouts, states = list[Row](), list[Row]()
+    rollouts, states, baselines = list[Row](), list[Row](), list[Row]()
     for outcome in outcomes:
         problem = outcome.task.problem
         key = {"problem_id": problem.id, "sample": outcome.task.sample}
-        about = {"split": problem.split, "difficulty": problem.difficulty}
-        for budget, solution in outcome.solutions.items():
-            rollouts.append(key | about | {"budget": budget} | _describe(solution))
-        for stop in outcome.stops:
-            states.append(key | {"position": stop.position, "state": stop.state})
-            if stop.solution is not None:
-                states[-1] |= _describe(stop.solution, stop.position)
-    solved = [row for row in rollouts + states if "ids" in row]
-    texts = prompter.decode_all(row.pop("ids") for row in solved)
-    for row, text in zip(solved, texts, strict=True):
+        about = key | {"split": problem.split, "difficulty": problem.difficulty}
+        rollouts += [about | {"budget": b} | _describe(s) for b, s in outcome.solutions.items()]
+        baselines += [about | {"policy": p} | _describe(s) for p, s in outcome.baselines.items()]
+        states += [key | _describe_stop(stop) for stop in outcome.stops]
+    rows = rollouts + states + baselines
+    for row, text in _decoded(rows, "ids", prompter):
         row["text"] = text
-    for row in rollouts:
+    for row, text in _decoded(states, "thought", prompter):
+        row["characters"] = len(text)
+    for row in rollouts + baselines:
         row["prediction"] = None if row["ended"] == "cut off" else last_box(row["text"])
     answers = {outcome.task.problem.id: outcome.task.problem.answer for outcome in outcomes}
-    timeouts = grade_rows(grader, rollouts + states, answers)
-    keys = [outcome.task.key for outcome in outcomes]
-    tables = rollouts_table(rollouts), states_table(states) if states else None
-    return Batch(keys, *tables, tokens, timeouts)
+    timeouts = grade_rows(grader, rows, answers)
+    tables = {"rollouts": rollouts_table(rollouts)}
+    if states:
+        tables |= {"states": states_table(states), "baselines": baselines_table(baselines)}
+    return Batch([outcome.task.key for outcome in outcomes], tables, tokens, timeouts)
 
 
-def _describe(solution: Solution, skipped: int = 0) -> Row:
+def _describe(solution: Solution) -> Row:
     return {
-        "ids": solution.ids[skipped:],
+        "ids": solution.ids,
         "thinking_tokens": solution.thinking_tokens,
         "total_tokens": solution.total_tokens,
+        "trial_tokens": solution.trial_tokens,
         "ended": solution.ended,
     }
+
+
+def _describe_stop(stop: Stop) -> Row:
+    row = {"position": stop.position, "state": stop.state, "window": stop.window}
+    if (solution := stop.solution) is None:
+        return row
+    parts = {"thought": solution.ids[: stop.position], "ids": solution.ids[stop.position :]}
+    confidence = solution.confidence
+    return row | _describe(solution) | parts | (confidence._asdict() if confidence else {})
+
+
+def _decoded(rows: list[Row], name: str, prompter: Prompter) -> Iterator[tuple[Row, str]]:
+    having = [row for row in rows if name in row]
+    return zip(having, prompter.decode_all(row.pop(name) for row in having), strict=True)
 
 
 def grade_rows(grader: Grader, rows: list[Row], answers: dict[str, str | None]) -> int:

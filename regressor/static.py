@@ -1,16 +1,14 @@
-"""The decisions that a fitted regressor makes. Fitting and solving share them."""
+"""Budgets that are chosen before the thinking starts. Fitting and solving share them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from thinktrim.configs.fit import THRESHOLD
 from thinktrim.regressor.calibration import PRICES, Calibration
-from thinktrim.regressor.network import Array, Network
+from thinktrim.regressor.network import Network
 
-# What going on is worth depends on how readily one stops later, so it is learnt at these prices.
-LEARNT_PRICES = np.array([0.005, 0.02, 0.06, 0.15, 0.4, 1.2])
 EFFORT_PRICES = 16  # a step of effort moves this far along PRICES: mostly a factor of three
 
 
@@ -31,23 +29,6 @@ def threshold_choice(forecast: np.ndarray) -> np.ndarray:
     return passes.argmax(1)
 
 
-def should_stop(forecast: Array, price: float, token_scale: float) -> Array:
-    """Whether answering now is worth more than going on and stopping well later.
-
-    For each learnt price, a forecast is the chance that going on turns a wrong answer right, the
-    chance that it turns a right one wrong, and the tokens that it costs.
-    """
-    first = 3 * int(np.abs(np.log(LEARNT_PRICES / max(price, 1e-9))).argmin())
-    rescued, spoilt, share = (forecast[:, first + offset] for offset in range(3))
-    return rescued - spoilt <= price * token_scale * share
-
-
-def with_position(states: Array, positions: Array, xp: Any) -> Array:
-    """The dynamic network's inputs. Both terms stay small enough for half precision."""
-    positions = positions[:, None]
-    return xp.hstack([states, positions / 1000, xp.log(positions)])
-
-
 @dataclass(frozen=True)
 class PricedPolicy:
     network: Network
@@ -65,6 +46,8 @@ class PricedPolicy:
 
 @dataclass(frozen=True)
 class StaticPolicy(PricedPolicy):
+    fixed: bool = False  # one budget for all did better, and the price is that budget
+
     def choose(self, forecast: np.ndarray) -> np.ndarray:
         if self.calibration.price is None:
             return np.full(len(forecast), forecast.shape[1] // 2 - 1)
@@ -72,19 +55,7 @@ class StaticPolicy(PricedPolicy):
 
 
 @dataclass(frozen=True)
-class DynamicPolicy(PricedPolicy):
-    """Once it has a price, it is the engines' `StopRule`."""
+class PlainPolicy:
+    """One that learns nothing, such as a fixed budget. Calibration only says whether it may run."""
 
-    every: int
-
-    def to(self, device: Any) -> Self:
-        import torch
-
-        return replace(self, network=self.network.map(lambda a: torch.tensor(a, device=device)))
-
-    def __call__(self, states: Array, positions: Array) -> Array:
-        import torch
-
-        assert self.calibration.price is not None
-        forecast = self.network(with_position(states.float(), positions.float(), torch), torch)
-        return should_stop(forecast, self.calibration.price, self.token_scale)
+    calibration: Calibration

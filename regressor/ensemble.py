@@ -26,24 +26,17 @@ type Weights = Any
 jax.config.update("jax_platforms", "cpu")  # on a GPU it would take the memory that vLLM needs
 
 
-class SideBySide:
-    """Matrices read as one. Joining them would double the memory of a large sweep's states."""
-
-    def __init__(self, *parts: np.ndarray) -> None:
-        self.parts, self.shape = parts, (len(parts[0]), sum(part.shape[1] for part in parts))
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.hstack([part[rows] for part in self.parts])
-
-
-type Inputs = np.ndarray | SideBySide
+def standardiser(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and scale. A column that never varies is scaled to nothing."""
+    spread = values.std(0)
+    return values.mean(0), np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
 
 
 class Ensemble:
     """Member k leaves out fold k. Every target lies between 0 and 1."""
 
     def __init__(
-        self, inputs: Inputs, folds: np.ndarray, outputs: int, recipe: Recipe, seed: int
+        self, inputs: np.ndarray, folds: np.ndarray, outputs: int, recipe: Recipe, seed: int
     ) -> None:
         self.inputs, self.folds, self.recipe = inputs, folds, recipe
         self.rng = np.random.default_rng(seed)
@@ -52,9 +45,7 @@ class Ensemble:
         size = inputs.shape[1]
         self.mean, self.scale = np.zeros(size, np.float32), np.ones(size, np.float32)
         if recipe.careful:
-            values = inputs[self.sample].astype(np.float32)
-            self.mean, spread = values.mean(0), values.std(0)
-            self.scale = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
+            self.mean, self.scale = standardiser(inputs[self.sample].astype(np.float32))
 
         def member(key: jax.Array) -> BudgetMLP:
             return BudgetMLP(size, outputs, skip=recipe.careful, rngs=nnx.Rngs(key))
@@ -62,13 +53,11 @@ class Ensemble:
         self.key = jax.random.key(seed)
         members = nnx.jit(nnx.vmap(member))(jax.random.split(self.key, recipe.folds))
         self.graph, self.weights = nnx.split(members)
-        self.started = False
 
     def fit(self, targets: np.ndarray) -> np.ndarray:
-        """Trains on from where it is. Returns each row's forecast by members that never saw it."""
-        if self.recipe.careful and not self.started:
+        """Returns each row's forecast by members that never saw it."""
+        if self.recipe.careful:
             self._start_from_probe(targets)
-        self.started = True
 
         batch = min(self.recipe.batch_size, len(self.rows))
         epoch = -(-len(self.rows) // batch)

@@ -1,0 +1,149 @@
+"""Fits the dynamic policy, and the two published rules that also decide from trial answers."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
+import pandas as pd
+
+from thinktrim.configs.fit import FOLDS, MAX_ACCURACY_LOSS, TRIAL_SHARES, FitConfig
+from thinktrim.regressor.dynamic import (
+    Probe,
+    Support,
+    Tally,
+    TrialPolicy,
+    features,
+    probe_inputs,
+    risk,
+)
+from thinktrim.regressor.ensemble import UNSEEN
+from thinktrim.regressor.fitted import Fitted, calibrate_on, folds_of
+from thinktrim.regressor.labels import Curves, Traces
+from thinktrim.regressor.logistic import fit_logistic
+from thinktrim.regressor.network import Linear
+from thinktrim.regressor.replay import Replay
+
+THRESHOLDS = 300
+# The one feature that each rule reads, and whether the risk rises or falls with it.
+PUBLISHED_RULES = {"confidence": ("mean_doubt", 1), "agreement": ("streak", -1)}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A policy before its calibration."""
+
+    probe: Probe
+    features: list[str]
+    decision: Linear
+    thresholds: np.ndarray
+    replay: Replay
+
+
+def fit_dynamic(curves: Curves, traces: Traces, config: FitConfig) -> Fitted[TrialPolicy] | None:
+    """None if too few traces reach a checkpoint to learn from."""
+    rows = traces.checkpoints
+    folds = folds_of(curves, FOLDS, config.seed)[traces.of_trace("problem")]
+    if len(set(folds) - {UNSEEN}) < 2:
+        return None
+    changes = ~rows["agrees"].to_numpy(bool)
+    spoils = traces.of_trace("correct").astype(float) > rows["correct"].to_numpy(float)
+
+    def candidate(probe: Probe, margins: np.ndarray) -> Candidate:
+        tried = margins >= 0
+        found = _features(traces, margins)
+        targets = np.stack([changes, spoils], axis=1)[tried]
+        decision, logits = fit_logistic(
+            found.to_numpy().__getitem__, targets, folds[tried], config.seed
+        )
+        return _candidate(curves, traces, probe, list(found), decision, tried, logits)
+
+    if traces.vectors is None:
+        candidates = [candidate(Probe(traces.every), np.zeros(len(rows)))]
+    else:
+        vectors, positions = traces.vectors, rows["position"].to_numpy(np.float32)
+        weights, settled = fit_logistic(
+            lambda some: probe_inputs(vectors[some].astype(np.float32), positions[some], np),
+            ~changes[:, None],
+            folds,
+            config.seed,
+        )
+        gates = [_gate(settled[folds != UNSEEN, 0], share) for share in TRIAL_SHARES]
+        candidates = [
+            candidate(
+                Probe(traces.every, traces.reads, replace(weights, bias=weights.bias - gate)),
+                settled[:, 0] - gate,
+            )
+            for gate in gates
+        ]
+    allowed = config.max_accuracy_loss or MAX_ACCURACY_LOSS
+    best = min(candidates, key=lambda each: _tokens_near(allowed, each.replay, curves))
+    return _calibrated(best, curves, config)
+
+
+def fit_published_rules(
+    curves: Curves, traces: Traces, config: FitConfig
+) -> dict[str, Fitted[TrialPolicy]]:
+    """Those whose signal the sweep recorded."""
+    tried, fitted = np.ones(len(traces.checkpoints), bool), {}
+    if not (curves.splits[traces.of_trace("problem")] != "test").any():
+        return {}
+    found = _features(traces, np.zeros(len(tried)))
+    for name, (feature, sign) in PUBLISHED_RULES.items():
+        if feature in found:
+            decision = Linear(np.array([[sign]], np.float32), np.zeros(1, np.float32))
+            logits = decision(found[[feature]].to_numpy())
+            rule = _candidate(
+                curves, traces, Probe(traces.every), [feature], decision, tried, logits
+            )
+            fitted[name] = _calibrated(rule, curves, config)
+    return fitted
+
+
+def _gate(logits: np.ndarray, share: float) -> float:
+    """The logit that this share of checkpoints passes, lowered so that rounding keeps a tie."""
+    return float(np.quantile(logits, 1 - share)) - 1e-3
+
+
+def _features(traces: Traces, margins: np.ndarray) -> pd.DataFrame:
+    """Of the checkpoints that have a trial."""
+    trials = traces.checkpoints.assign(margin=margins)[margins >= 0].reset_index(drop=True)
+    answers = zip(trials["trace"].tolist(), trials["prediction"].fillna("").tolist(), strict=True)
+    support: list[Support] = []
+    for _, of_trace in groupby(answers, key=itemgetter(0)):
+        support += map(Tally().add, map(itemgetter(1), of_trace))
+    return pd.DataFrame(features(trials.join(pd.DataFrame(support, columns=Support._fields))))
+
+
+def _candidate(
+    curves: Curves,
+    traces: Traces,
+    probe: Probe,
+    names: list[str],
+    decision: Linear,
+    tried: np.ndarray,
+    logits: np.ndarray,
+) -> Candidate:
+    risks = np.full(len(tried), np.inf)
+    risks[tried] = risk(logits)
+    known = risks[tried & (curves.splits[traces.of_trace("problem")] != "test")]
+    levels = np.unique(np.quantile(known, np.linspace(0, 1, THRESHOLDS), method="lower"))
+    thresholds = levels * (1 + 1e-6)  # so that rounding in a live run keeps a tie
+    return Candidate(probe, names, decision, thresholds, Replay.of(traces, risks, thresholds))
+
+
+def _tokens_near(allowed: float, replay: Replay, curves: Curves) -> float:
+    """A mean over losses around the one allowed: at that alone, luck would make the choice."""
+    known = curves.splits != "test"
+    accuracy, tokens = (values[known].mean(0) for values in replay.outcomes())
+    losses, full = curves.accuracy[known, -1].mean() - accuracy, curves.tokens[known, -1].mean()
+    levels = allowed * np.linspace(0.25, 2, 15)
+    return float(np.mean([tokens[losses <= level].min(initial=full) for level in levels]))
+
+
+def _calibrated(rule: Candidate, curves: Curves, config: FitConfig) -> Fitted[TrialPolicy]:
+    calibration, index = calibrate_on(curves, rule.thresholds, rule.replay.outcomes(), config)
+    signals = [rule.probe.reads] if rule.probe.reads else []
+    needs = [*signals, *(["token_scores"] if "mean_doubt" in rule.features else [])]
+    policy = TrialPolicy(rule.probe, rule.features, rule.decision, needs, calibration)
+    return Fitted(policy, rule.replay.decisions(index))

@@ -1,0 +1,19 @@
+"""Whether two of a model's answers are the same, which needs no gold."""
+
+from collections.abc import Iterable
+
+from thinktrim.grading.grader import Grader
+
+
+def same_answers(answers: Iterable[object], references: Iterable[object]) -> list[bool]:
+    """Each is what a box held. Anything but text is no answer, and equals only no answer."""
+    pairs = [(_text(a), _text(b)) for a, b in zip(answers, references, strict=True)]
+    doubtful = list({(a, b) for a, b in pairs if a and b and a != b})
+    with Grader() as grader:
+        verdicts = grader.grade((f"\\boxed{{{a}}}", b) for a, b in doubtful)
+    equal = {pair for pair, verdict in zip(doubtful, verdicts, strict=True) if verdict.correct}
+    return [a == b or (a, b) in equal for a, b in pairs]
+
+
+def _text(answer: object) -> str:
+    return answer if isinstance(answer, str) else ""

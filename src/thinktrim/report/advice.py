@@ -1,0 +1,63 @@
+"""What the report recommends, and what it says when the test problems disagree."""
+
+from typing import Any
+
+from thinktrim.metrics import points
+from thinktrim.report.arms import POLICY_NAMES, Arm, Trial
+from thinktrim.report.scores import Score, named
+from thinktrim.store.folders import RunFolder
+
+SHOWN_ANSWERS = 3
+
+
+def recommended(trial: Trial) -> Arm | None:
+    """Chosen in calibration: the scores in the report play no part.
+
+    Arms that really generated come last, and are preferred to their replays.
+    """
+    candidates = [arm for arm in reversed(trial.arms) if arm.recommended]
+    chosen = min(candidates, key=lambda arm: arm.token_share or 0, default=None)
+    return None if _never_right(trial) and chosen is trial.arms[0] else chosen
+
+
+def advice(trial: Trial, scores: list[Score], chosen: Arm | None) -> str:
+    if chosen is None and _never_right(trial):
+        rows = trial.arms[0].rollouts.drop_duplicates("problem_id")[:SHOWN_ANSWERS]
+        answers = zip(rows["problem_id"], rows["prediction"].fillna(""), strict=True)
+        shown = "; ".join(
+            f"{answer!r:.40} where the gold is {trial.problems[problem].answer!r:.40}"
+            for problem, answer in answers
+        )
+        return f"none, since the model got no problem right. It answered {shown}."
+    if chosen is None:
+        return "none, since no method here was calibrated on validation problems."
+    if chosen is trial.arms[0] or (chosen.token_share or 0) >= 1:
+        return "keep the full budget."
+    said = f"use {named(chosen.name)}, which met the target best in calibration."
+    doubts = _doubts(chosen, scores)
+    return said + (f" But on the test problems it {', and '.join(doubts)}." if doubts else "")
+
+
+def _doubts(chosen: Arm, scores: list[Score]) -> list[str]:
+    tested, doubts = next(each for each in scores if each.name == chosen.name), []
+    if (allowed := chosen.allowed_loss) is not None:
+        if chosen.promises_changes and tested.answers_changed.value > allowed:
+            rounding = ", some by the rounding of a second generation" * (chosen.kind == "method")
+            doubts.append(f"changed more than the {allowed * 100:g}% of answers allowed{rounding}")
+        elif not chosen.promises_changes and -tested.accuracy_change.value > allowed:
+            doubts.append(f"lost more than the {points(allowed)} allowed")
+    if chosen.policy != "fixed" and (against := tested.saving_against_fixed) and against.low <= 0:
+        doubts.append("was not measurably better than a fixed budget")
+    return doubts
+
+
+def _never_right(trial: Trial) -> bool:
+    return not trial.arms[0].rollouts["correct"].any()
+
+
+def calibrations(fit: RunFolder) -> list[dict[str, Any]]:
+    """The figures that the recommendation was made from."""
+    return [
+        {"type": kind, "name": POLICY_NAMES.get(kind, "Best fixed budget")} | calibration
+        for kind, calibration in fit.facts["calibration"].items()
+    ]

@@ -1,0 +1,68 @@
+"""Rollouts that are put together from a sweep's checkpoints, with no more generation."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from thinktrim.configs.sweep import PICKED_BUDGETS
+from thinktrim.errors import UserError
+from thinktrim.store.rollouts import ROLLOUTS, Shards, read_shard, write_shard
+
+TRACE = ["problem_id", "sample"]
+DECISIONS = "_decisions.parquet"  # a fit's: where each calibrated rule stops each trace
+
+
+def stopped_at(full: pd.DataFrame, stops: pd.DataFrame, decisions: pd.DataFrame) -> pd.DataFrame:
+    """The `full` rollouts, had each been stopped at the `position` that `decisions` gives it.
+
+    A trace with no such checkpoint stays whole. Each is charged its `trial_tokens`.
+    """
+    rows = full.drop(columns="trial_tokens").merge(decisions, on=TRACE)
+    there = rows[[*TRACE, "position"]].astype({"position": float})
+    there = there.merge(stops.astype({"position": float}), how="left")
+    cut = there["total_tokens"].notna()
+    there = there.assign(thinking_tokens=there["position"], ended="budget")
+    if "characters" in there:
+        parts = zip(rows["text"][cut], there["characters"][cut], there["text"][cut], strict=True)
+        there.loc[cut, "text"] = [text[: int(kept)] + answer for text, kept, answer in parts]
+    for name in set(ROLLOUTS.names) & set(there) - set(TRACE):
+        rows[name] = rows[name].where(~cut, there[name]).astype(rows[name].dtype)
+    return rows.assign(total_tokens=rows["total_tokens"] + rows["trial_tokens"])[ROLLOUTS.names]
+
+
+def settled(stops: pd.DataFrame) -> pd.Series:
+    """By trace, the first position from which every trial answer `agrees` with the final one."""
+    backwards = stops.sort_values("position", ascending=False)
+    unchanging = backwards.groupby(TRACE)["agrees"].cummin().astype(bool)
+    return backwards[unchanging].groupby(TRACE)["position"].min()
+
+
+def pick_budgets(lengths: np.ndarray, every: int, limit: int) -> list[int]:
+    """Checkpoints that allow a tenth, two tenths, ... of all the thinking, and then the limit."""
+    checkpoints = np.arange(every, min(lengths.max() + 1, limit), every)
+    spent = np.array([lengths.clip(max=budget).sum() for budget in checkpoints])
+    places = spent.searchsorted(lengths.sum() * np.arange(1, PICKED_BUDGETS) / PICKED_BUDGETS)
+    return [*checkpoints[np.unique(places[places < len(checkpoints)])].tolist(), limit]
+
+
+def add_picked_budgets(shards: Shards) -> None:
+    """Gives a finished sweep that was given no budgets its rollouts at budgets that suit it."""
+    folder = shards.folder
+    if not folder.settings.get("picks_budgets"):
+        return
+    if "budgets" not in folder.facts:
+        full = shards.rollouts([*TRACE, "budget", "thinking_tokens"], picked=False)
+        lengths = full["thinking_tokens"].to_numpy()
+        folder.record(budgets=pick_budgets(lengths, folder.settings["every"], shards.budgets[-1]))
+    for name in shards.names():
+        with suppress(UserError):
+            read_shard(shards.picked(name))
+            continue
+        full, stops = read_shard(folder.path / name).to_pandas(), shards.stops([name])
+        tables = [ROLLOUTS.empty_table()]
+        for budget in shards.budgets[:-1]:
+            rows = stopped_at(full, stops, full[TRACE].assign(position=budget, trial_tokens=0))
+            tables.append(pa.Table.from_pandas(rows.assign(budget=budget), ROLLOUTS, False))
+        write_shard(pa.concat_tables(tables).replace_schema_metadata(), shards.picked(name))
