@@ -15,7 +15,7 @@ def verdict(
 ) -> list[str]:
     if chosen is None:
         reason = _why_none(results.values(), allowed)
-        return [f"No checkpoint qualified, so there is no adapter: {reason}, with a new --out."]
+        return [f"No checkpoint qualified, so there is no adapter: {reason}."]
     promise = f"it loses at most {points(allowed)}, with {CONFIDENCE:.0%} confidence"
     lines = [f"Chose epoch {chosen}: {promise}."]
     for split, result in {"validation": results[chosen], "test": test}.items():
@@ -39,16 +39,16 @@ def _why_none(results: Collection[Result], allowed: float) -> str:
     if not (shorter := [result for result in results if result.shorter]):
         return (
             f"on {judged}, none was clearly shorter than the plain model;"
-            " raise --learning-rate or sweep more problems"
+            " raise --learning-rate or sweep more problems, with a new --out"
         )
     if not (unproven := [result for result in shorter if result.loss < allowed]):
         return (
             f"on {judged}, each that was shorter lost {points(allowed)} or more;"
-            " lower --learning-rate or raise --likelihood-weight"
+            " lower --learning-rate or raise --likelihood-weight, with a new --out"
         )
     needed = min(problems_needed(result, allowed) for result in unproven)
     return (
         f"{judged} are too few to promise a loss of at most {points(allowed)}; about {needed:,} are"
         f" needed, so raise --max-accuracy-loss, or use about"
-        f" {needed * 100 // SPLIT_PERCENT['validation']:,} problems in all"
+        f" {needed * 100 // SPLIT_PERCENT['validation']:,} problems in all, with a new --out"
     )

@@ -191,7 +191,6 @@ def handed_on(tmp_path, script, *arguments, **variables):
     configs = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cli, "_run", lambda _, config: configs.append(config))
-        patch.setattr(cli, "_check_paths", lambda _: None)
         cli.main(flags)
     return gpus, {name: str(value) for name, value in vars(configs[0]).items()}
 

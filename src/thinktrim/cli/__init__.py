@@ -12,6 +12,7 @@ from thinktrim.cli.commands import COMMANDS
 from thinktrim.cli.failures import one_line_failures
 from thinktrim.cli.flags import parse
 from thinktrim.cli.paths import check_paths
+from thinktrim.configs.options import Config
 
 __all__ = ["COMMANDS", "main", "script"]
 
@@ -20,12 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with one_line_failures():
         if shell_script := os.environ.get("THINKTRIM_SCRIPT"):
             check_installed(Path(shell_script))
-        command, config = parse(arguments)
-        log = logging.getLogger("thinktrim")
-        log.handlers, log.propagate = [logging.StreamHandler()], False
-        log.setLevel(logging.INFO)
-        check_paths(config)
-        import_module(f"thinktrim.{COMMANDS[command][1]}").main(config)
+        _run(*parse(arguments))
 
 
 def script(command: str) -> None:
@@ -33,3 +29,11 @@ def script(command: str) -> None:
     with one_line_failures():
         check_installed(Path(sys.argv[0]))
     main([command, *sys.argv[1:]])
+
+
+def _run(command: str, config: Config) -> None:
+    log = logging.getLogger("thinktrim")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    check_paths(config)
+    import_module(f"thinktrim.{COMMANDS[command][1]}").main(config)

@@ -37,7 +37,7 @@ def check_adapter_fits(adapter: Path, model: Path, trust_remote_code: bool) -> N
         with warnings.catch_warnings(action="ignore"), torch.device("meta"):
             network = get_peft_model(network, PeftConfig.from_pretrained(str(adapter)))
             empty = {name: torch.empty(shape) for name, shape in shapes.items()}
-            loaded = set_peft_model_state_dict(network, empty)
+            loaded: Any = set_peft_model_state_dict(network, empty)
     except (SafetensorError, ValueError, TypeError, KeyError, RuntimeError) as error:
         # torch puts the cause of a wrong shape on the lines after a heading.
         cause = "its shapes differ" if "size mismatch" in str(error) else first_line(error)[:200]
