@@ -9,7 +9,7 @@ from benchmarks.lab.reasoner import english_lab
 
 PROBLEMS, SAMPLES, BUDGET = 2000, 8, 128
 LEARNING_RATE, EPOCHS = 1e-3, 4  # so small a model hardly moves at the default rate
-MAX_ACCURACY_LOSS = 0.03  # about the least that 200 validation problems can promise
+MAX_ACCURACY_LOSS = 0.03  # 200 validation problems cannot promise much less
 
 
 def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
