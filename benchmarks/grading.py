@@ -8,24 +8,34 @@ The table needs the columns subset, problem, gold, response, response_kind and c
 import argparse
 import hashlib
 import logging
-import time
 from collections.abc import Callable
 
 import pandas as pd
+import psutil
 
 from thinktrim.grading import Grader
 
 UNDISPUTED = ["odyssey", "omni_judged", "qwen_math"]
 
 
-def thinktrim(rows: pd.DataFrame) -> list[bool]:
+type Marks = tuple[list[bool], float]  # the verdicts, and the CPU clock when the last one came
+
+
+def cpu_clock() -> float:
+    """CPU seconds of this process and its live workers; other jobs do not move it."""
+    process = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)])
+
+
+def thinktrim(rows: pd.DataFrame) -> Marks:
     with Grader(workers=1) as grader:  # one worker, as math-verify has one core
         verdicts = grader.grade(zip(rows.response, rows.gold, strict=True))
+        end = cpu_clock()
     print(f"thinktrim timed out on {sum(verdict.timed_out for verdict in verdicts)} rows")
-    return [verdict.correct for verdict in verdicts]
+    return [verdict.correct for verdict in verdicts], end
 
 
-def math_verify(rows: pd.DataFrame) -> list[bool]:
+def math_verify(rows: pd.DataFrame) -> Marks:
     from math_verify import parse, verify  # start-up counts on both sides
 
     def as_latex(answer: str) -> str:
@@ -34,13 +44,14 @@ def math_verify(rows: pd.DataFrame) -> list[bool]:
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     responses = rows.response.where(rows.response_kind == "tail", rows.response.map(as_latex))
     pairs = zip(rows.gold.map(as_latex), responses, strict=True)
-    return [verify(parse(gold), parse(response)) for gold, response in pairs]
+    return [verify(parse(gold), parse(response)) for gold, response in pairs], cpu_clock()
 
 
-def measure(grade: Callable[[pd.DataFrame], list[bool]], rows: pd.DataFrame) -> pd.DataFrame:
-    start = time.perf_counter()
-    rows = rows.assign(accepted=grade(rows))
-    print(f"{grade.__name__}: {len(rows) / (time.perf_counter() - start):.0f} rows a second")
+def measure(grade: Callable[[pd.DataFrame], Marks], rows: pd.DataFrame) -> pd.DataFrame:
+    start = cpu_clock()
+    accepted, end = grade(rows)
+    rows = rows.assign(accepted=accepted)
+    print(f"{grade.__name__}: {len(rows) / (end - start):.0f} rows a CPU second")
     parts = [("all", rows), *rows.groupby(rows.problem.map(half)), *rows.groupby("subset")]
     return pd.DataFrame([score(part) for _, part in parts], index=[name for name, _ in parts])
 
@@ -54,7 +65,7 @@ def score(rows: pd.DataFrame) -> dict[str, float]:
 
 
 def half(problem: str) -> str:
-    """The grader's rules were written from the development half alone."""
+    """The grader's rules are written from the development half first."""
     return "held out" if hashlib.sha256(problem.encode()).digest()[0] % 2 else "development"
 
 
