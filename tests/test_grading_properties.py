@@ -62,6 +62,20 @@ def no_algebra(answer, gold):
 exact = Comparison(no_algebra)
 
 
+FRAGMENTS = r"""
+    0 7 - : , . = < ( ) { } _ x a C f(x)= (a) (b) and or is for all where if integer
+    \{ \} \mid \\ & \text{ \begin{cases} \end{cases} \in\mathbb{R} cm hours 万 Yes
+"""
+fragments = st.sampled_from(FRAGMENTS.split())
+jumbles = st.lists(fragments, max_size=12).map(" ".join)
+
+
+@given(jumbles, jumbles)
+def test_any_jumble_gets_a_verdict(answer, gold):
+    verdict = Comparison(lambda *_: False).accepts(final_answer(answer) or answer, gold)
+    assert isinstance(verdict, bool)
+
+
 def grouped(number, separator):
     return f"{number:,}".replace(",", separator)
 

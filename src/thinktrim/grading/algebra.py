@@ -22,9 +22,18 @@ _IMPLIED_PRODUCT = re.compile(
     r"(?:(?<![_\d])\d+|\))(?=\((?:[\d/{}]|\\frac)+\)|\\(?:binom|lfloor|lceil|gcd))"
     r"|\}\{[^{}]*\}(?=\d)"
 )
+_PLAIN_LOG = re.compile(r"\\log(?!_)")
 
 
 def equivalent(answer: str, gold: str) -> bool:
+    if _equivalent(answer, gold):
+        return True
+    # A log with no base is to base 10, or else natural if the other side writes ln.
+    natural = [_PLAIN_LOG.sub(r"\\ln", text) for text in (answer, gold)]
+    return natural != [answer, gold] and r"\ln" in answer + gold and _equivalent(*natural)
+
+
+def _equivalent(answer: str, gold: str) -> bool:
     given, wanted = _parse(answer), _parse(gold)
     if given is None or wanted is None:
         return False

@@ -5,23 +5,48 @@ That keeps the unit in ``5 \text{ m}`` apart from the variable in ``5m``.
 """
 
 import re
-import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
+from unicodedata import category, name, normalize
 
-from thinktrim.grading.words import CONJUNCTIONS, COPULAS, QUALIFIERS, UNITS
+from thinktrim.grading.words import CONJUNCTIONS, COPULAS, QUALIFIERS, SCALES, UNITS
 
-WORD = re.compile(r"\\text\{([^\W\d_]+)\}")
+
+def _characters(*categories: str) -> str:
+    return "".join(each for each in map(chr, range(0x80, 0x2100)) if category(each) in categories)
+
+
+_LETTER = rf"(?:[^\W\d_]|[{_characters('Mn', 'Mc')}])"  # Thai and Indic vowels are marks
+WORD = re.compile(rf"\\text\{{({_LETTER}+)\}}")
+OTHER_SCRIPT = re.compile("[\u0400-\u1dff\u3040-\ud7ff]")  # than Latin and Greek
 
 _FUNCTIONS = r"(?:arc)?(?:sin|cos|tan|cot|csc)h?|sec(?=[ ]?[(\\x])|ln|log|exp|sqrt|gcd"
 _GREEK = "alpha|beta|gamma|theta|lambda|sigma|omega|phi|pi"
 _SHORT_WORDS = {*CONJUNCTIONS, *COPULAS, *QUALIFIERS, *UNITS}
-_SHORT_WORDS |= {"of", "to", "so", "it", "he", "we", "on", "at", "by", "all", "sq", "ya", "wa"}
+_SHORT_WORDS |= {
+    "of",
+    "to",
+    "so",
+    "it",
+    "he",
+    "we",
+    "on",
+    "at",
+    "by",
+    "all",
+    "any",
+    "an",
+    "sq",
+    "ya",
+    "wa",
+}
 _SYMBOLS = str.maketrans({
     "−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "⋅": r"\cdot ", "÷": "/", "⁄": "/",
     "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∞": r"\infty ",
     "∪": r"\cup ", "∈": r"\in ", "∅": r"\emptyset ", "√": r"\sqrt ", "°": r"^\circ ",
     "π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ",
-    "€": " euro ", "£": " pound ", "¥": " yen ", "₹": " rupee ", "¢": " cent ",
+    **{sign: f" {name(sign).removesuffix(' SIGN').split()[-1].lower()} "
+       for sign in _characters("Sc")},
 })  # fmt: skip
 
 type _Rules = list[tuple[re.Pattern[str], str]]
@@ -31,15 +56,25 @@ def _rules(*rules: tuple[str, str]) -> _Rules:
     return [(re.compile(pattern), replacement) for pattern, replacement in rules]
 
 
+_TYPESET = r"\\(?:text(?:bf|it|rm|normal|tt)?|mathrm|mbox)\s*"
+_ORDINAL = rf"(?:{_TYPESET}\{{(?:st|nd|rd|th)\}}|(?:st|nd|rd|th)\b)"
+_UNIT_LETTERS = {"N": "newton", "J": "joule", "W": "watt", "V": "volt"}
 _LAYOUT = _rules(
     # Backslashes that JSON swallowed or doubled.
     (r"\f(?=rac)", r"\\f"),
     (r"\t(?=ext|imes|heta|frac)", r"\\t"),
-    (r"\\\\(?=[a-zA-Z]{2}|[()\[\]{}])(?!(?s:.*)\\end)", r"\\"),
+    (r"(?<!\\)\\\\(?=[a-zA-Z]{2}|[()\[\]{}])(?!(?s:.*)\\end)", r"\\"),
     (r"(?<=\d)(?:,\\! ?|\{,\}|\\[, ]|~)(?=\d{3}(?!\d))", ""),
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"\{:\}", ":"),
     (r"\\\$", " dollar "),
+    (r"\\([_#])", r"\1"),
+    (r"\\\\\[\d+\w\w\]", r"\\\\"),
+    (r"\\forall", r"\\text{ for all }"),
+    (r"the (?:constant )?zero function", "f(x)=0"),
+    (r"\\mathbb ([A-Z])", r"\\mathbb{\1}"),
+    (r"(?i)\bnon-(?=negative|zero)", "non"),
+    (rf"(?<=\d)(?:\^\{{{_ORDINAL}\}}|\^?{_ORDINAL})", " "),
     (r"(?i)\b([kt]?shs?)\.", r"\1 "),
     (r"\\!|\$|^\*\*|\*\*(?![ ]?[-\d(])|(?<= )\*\*(?! )", ""),
     (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])", ""),
@@ -48,6 +83,12 @@ _LAYOUT = _rules(
     (r"\\(?:mathbf|boldsymbol)\s*\{([^{}]*)\}", r" \1"),
     (r"\s+", " "),
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", " degree "),
+    (rf"degree +(?:{_TYPESET}\{{ ?C\}}|C\b)", "degree celsius "),
+    (rf"degree +(?:{_TYPESET}\{{ ?F\}}|F\b)", "degree fahrenheit "),
+    *(
+        (rf"(?<=[\d}}])( ?{_TYPESET}\{{ ?){key}\b", rf"\1{unit}")
+        for key, unit in _UNIT_LETTERS.items()
+    ),
     (r"\\?%", " percent "),
     (r"(?i)(?<![a-z])([ap])\.m\b\.?", r" \1m "),
 )
@@ -56,6 +97,10 @@ _MATHS = _rules(
     (r"(?i)(?<![a-z\\])inf(?:inity)?\b", r"\\infty"),
     (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
     (r"\*\*", "^"),
+    (r"\\neq", r"\\ne"),
+    # Spaces are about to go, and they tell the subtraction 4 - 12 from the range 4-12.
+    (r"(?:^|(?<==)) ?([1-9]\d*(?: - [1-9]\d*)+) ?$", r"(\1)"),
+    (r"(?<=\)) ?\\equiv(?!.*mod)", "="),
     (r"<=|\\leq(?:slant)?", r"\\le "),
     (r">=|\\geq(?:slant)?", r"\\ge "),
     (r"(\^|\\sqrt(?:\[\d+\])?) ?(-?\d+(?:\.\d+)?|-[a-z])", r"\1{\2}"),
@@ -69,8 +114,15 @@ _SPACING = _rules(
     (r"(\\[a-zA-Z]+ (?=[a-zA-Z])|\d (?=\d))| ", r"\1"),
     (r"^(?:\\approx|[=:,])|(?<!\.)[.,;]$", ""),
 )
-_TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|mathrm|mbox)\s*\{([^{}]*)\}")
-_LETTERS = re.compile(r"\\(?:text|begin|end|operatorname)\{\w*\}|\\[a-zA-Z]+|[^\W\d_]+")
+_TEXT = re.compile(rf"{_TYPESET}\{{((?:[^{{}}]|\{{[^{{}}]*\}})*+)\}}")
+_LETTERS = re.compile(rf"\\(?:text|begin|end|operatorname)\{{[^{{}}]*\}}|\\[a-zA-Z]+|{_LETTER}+")
+_ROWS = re.compile(  # an array with no words in it is a matrix
+    r"(?:\\\{ ?)?\\begin\{(aligned|align\*?|gathered|cases|array(?=.*\\text))\}(?:\{[lcr]+\})?"
+    r"(.*?)\\end\{\1\}"
+)
+# Chinese and Thai put no space between words, so those that change a value are cut out.
+_UNSPACED = [word for word in (*UNITS, *SCALES, *QUALIFIERS) if word >= "\u0e00"]
+_UNSPACED_WORD = re.compile("|".join(sorted(_UNSPACED, key=len, reverse=True)))
 _THOUSANDS = re.compile(r"(?<![\d.^_])(?<!\d,)[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*(?!,?\d)")
 
 
@@ -79,12 +131,18 @@ def normalise(text: str) -> str:
     text = re.sub("[⁻⁰¹²³⁴-⁹]+", r"^{\g<0>}", text)
     text = re.sub("[₀-₉]+", r"_{\g<0>}", text)
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)
-    text = _apply(_LAYOUT, unicodedata.normalize("NFKC", text).translate(_SYMBOLS))
-    text = _TEXT.sub(lambda prose: f" {_LETTERS.sub(_mark_typeset_word, prose[1])} ", text)
+    text = _apply(_LAYOUT, normalize("NFKC", text).translate(_SYMBOLS))
+    text = _ROWS.sub(_rows_as_list, _UNSPACED_WORD.sub(r" \g<0> ", text))
+    text = _TEXT.sub(_mark_typeset_words, text)
     text = _LETTERS.sub(_mark_bare_word, _brace_arguments(_apply(_MATHS, text)))
     if not re.search(r"[(\[]|\\\{", text):  # (1,200) is a point
         text = _THOUSANDS.sub(lambda number: number[0].replace(number[1], ""), text)
     return _apply(_SPACING, text)
+
+
+def any_word(words: Iterable[str] = (f"{_LETTER}+",)) -> str:
+    """A pattern for one of these words in normalised text; by default, for any word."""
+    return rf"(?:\\text\{{(?:{'|'.join(words)})\}})"
 
 
 def _apply(rules: _Rules, text: str) -> str:
@@ -93,19 +151,38 @@ def _apply(rules: _Rules, text: str) -> str:
     return text
 
 
+def _rows_as_list(environment: re.Match[str]) -> str:
+    """Write aligned rows as a list, and the rows of cases as "value if condition"."""
+    column = rf",? *& *(?:{_TYPESET}\{{ ?(?:if|for|when) ?\}})?"
+    is_cases = environment[1] == "cases" or environment[0].startswith(r"\{")
+    joint = r"\\text{ if }" if is_cases else " "
+    rows = [row.strip(" ,.;") for row in environment[2].split(r"\\")]
+    listed = ", ".join(re.sub(column, joint, row) for row in rows if row)
+    return re.sub(r", +=", "=", listed)  # a row that opens with = goes on from the last
+
+
+def _mark_typeset_words(prose: re.Match[str]) -> str:
+    inside = _TEXT.sub(r" \1 ", prose[1])  # as in \textbf{\text{yes}}
+    return f" {_LETTERS.sub(_mark_typeset_word, inside)} "
+
+
 def _mark_typeset_word(letters: re.Match[str]) -> str:
     word = letters[0]
     is_maths = re.fullmatch(rf"\\.*|{_FUNCTIONS}|{_GREEK}|[^mgshlL]", word)
-    return word if is_maths else rf"\text{{{word.lower()}}}"
+    return word if is_maths and not OTHER_SCRIPT.match(word) else rf"\text{{{word.lower()}}}"
 
 
 def _mark_bare_word(letters: re.Match[str]) -> str:
     """Tell a word from a product of variables, such as ``abc`` or ``xy``, by its spelling."""
     word, before = letters[0], letters.string[: letters.start()]
+    if OTHER_SCRIPT.match(word):
+        return rf"\text{{{word.lower()}}}"
     if word.startswith("\\") or len(word) == 1 or before.endswith(("_", "_{", "^", "{")):
         return word
     spelt = len(word) > 2 and word[1:].islower() and re.search("[eiouEIOU]|.a", word)
-    known = word.lower() in _SHORT_WORDS and (not word.isupper() or word in ("AM", "PM", "USD"))
+    known = word.lower() in _SHORT_WORDS and (
+        not word.isupper() or word in ("AM", "PM", "USD", "OR")
+    )
     return rf"\text{{{word.lower()}}}" if known or (spelt and before[-1:] in " (/'") else word
 
 
