@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from math import inf
+from pathlib import Path
 from typing import Any
+
+from thinktrim.configs.files import INPUT_SETTINGS, would_change
 
 
 class UserError(Exception):
@@ -37,6 +40,18 @@ class Config:
             if isinstance(value, int | float) and not low <= value <= high:
                 allowed = f"at least {low}" if high == inf else f"from {low} to {high}"
                 raise UserError(f"{flag(setting.name)} is {value}; it must be {allowed}.")
+            # A path that need not exist is one that the command writes.
+            if isinstance(value, Path) and not setting.metadata["existing"]:
+                self._spare_inputs(setting.name, value)
+
+    def _spare_inputs(self, name: str, output: Path) -> None:
+        for setting in INPUT_SETTINGS:
+            source = getattr(self, setting, None)
+            if source and setting != name and would_change(output, setting, source):
+                raise UserError(
+                    f"{flag(name)} would change {source}, which this command reads;"
+                    " name another place."
+                )
 
     def to[C: Config](self, kind: type[C], **changes: Any) -> C:
         """A config of another kind, with the settings that the two share."""

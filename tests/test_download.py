@@ -16,7 +16,7 @@ from huggingface_hub import constants, hf_api
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.configs.hub import AIME_DATASET, MATH500_DATASET, MATH_DATASET, DownloadConfig
-from thinktrim.data.hub import model_folder
+from thinktrim.data.hub import is_hub_name, model_folder
 from thinktrim.data.problems import load_problems
 from thinktrim.errors import UserError
 from thinktrim.stages import download
@@ -193,6 +193,14 @@ def test_a_downloaded_model_is_found_by_name_also_from_a_stage_folder(hub, monke
     Path("stage").mkdir()
     monkeypatch.chdir("stage")
     assert visible(model_folder("lab/tiny")) == MODEL
+
+
+def test_a_folder_named_like_the_owner_does_not_hide_the_hub():
+    Path("lab").mkdir()
+    assert visible(model_folder("lab/tiny")) == MODEL
+    assert is_hub_name("lab/sums:test")
+    Path("lab/tiny").mkdir()
+    assert not is_hub_name("lab/tiny")
 
 
 def test_a_namesake_is_not_taken_for_the_downloaded_model():

@@ -8,25 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from thinktrim.configs.data import TABLE_SUFFIXES
+from thinktrim.configs.files import MODEL_FILES, TABLE_SUFFIXES
 from thinktrim.configs.hub import DATA_DIR, DATASET_FILES, MODELS_DIR
 from thinktrim.errors import UserError, first_line
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w./-]+)?", re.ASCII)
 OWN_FOLDERS = (DATA_DIR.name, MODELS_DIR.name, "runs", "outputs", "generated")
 NOT_DATA = re.compile(r"[._~]|dataset_(infos?|dict)\.json")
-MODEL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-    "chat_template.*",
-    "model*.safetensors",
-    "model.safetensors.index.json",
-]
 ORIGIN_FILE = ".origin"  # in a downloaded model's folder: its hub name
 UNFINISHED = ", unfinished"  # follows that name until every file is there
 
@@ -105,9 +93,9 @@ def dataset_home(name: str) -> Path:
 
 
 def is_hub_name(name: str) -> bool:
-    """Shaped like owner/name, and not like a path that was mistyped."""
+    """Shaped like owner/name, and neither a path that exists nor one that was plainly mistyped."""
     owner, suffix = name.partition("/")[0], Path(name).suffix.lower()
-    local = owner in OWN_FOLDERS or Path(owner).is_dir()
+    local = owner in OWN_FOLDERS or Path(name).exists()
     is_file = suffix in (*TABLE_SUFFIXES, ".txt", ".xls", ".gz", ".zip") and ":" not in name
     return bool(HUB_NAME.fullmatch(name)) and not local and not is_file
 
