@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import Literal
 
+from thinktrim.configs.files import DEMO_DATA as DEMO_DATA
+from thinktrim.configs.files import TABLE_SUFFIXES as TABLE_SUFFIXES
 from thinktrim.configs.options import Config, option
 
-DEMO_DATA = "demo"
 DEMO_PROBLEMS = 2000
 SPLIT_PERCENT = {"train": 70, "test": 20, "validation": 10}
 
-TABLE_SUFFIXES = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
 MAX_FILE_BYTES = 2 * 2**30  # on disk, and again once unpacked
 MAX_WORKBOOK_BYTES = 128 * 2**20  # unpacked; XML takes many times its size to parse
 MAX_ROWS = 2_000_000
@@ -22,25 +23,77 @@ PROBLEM_COLUMNS = (
     ("problem", "question", "problem_text", "question_text", "problem_statement"),
     ("prompt", "query", "instruction", "input"),
     ("text",),
+    ("messages", "conversation", "conversations"),
 )
 SOLUTION_COLUMNS = ("solution", "worked_solution", "reference_solution")
 ANSWER_COLUMNS = (
     ("answer_number",),  # the MGSM family keeps a worked solution, or nothing, in `answer`
-    ("answer", "answers", "final_answer", "correct_answer", "expected_answer", "reference_answer"),
+    (
+        "answer",
+        "answers",
+        "final_answer",
+        "correct_answer",
+        "expected_answer",
+        "reference_answer",
+        "short_answer",
+    ),
     ("gold", "gold_answer", "gt_answer", "ground_truth", "reward_model.ground_truth"),
     ("target", "label"),
     SOLUTION_COLUMNS,
 )
+# Tried before the solution, in files of problems only: beside responses, `correct` is a verdict.
+KEY_COLUMNS = (
+    "answer_key",
+    "correct",
+    "correct_option",
+    "correct_choice",
+    "answer_index",
+    "answer_idx",
+)
+CONTEXT_COLUMNS = (
+    "background",
+    "context",
+    "passage",
+    "article",
+    "paragraph",
+    "story",
+    "body",
+    "table",
+)
+SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
+OPTION_LIST_COLUMNS = ("options", "choices", "answer_options", "answer_choices", "endings")
+# Patterns for a column an option, matched in lower case and with no spaces or punctuation.
+OPTION_COLUMN = r"[a-j]|(op|opt|option|choice|answer|ending)([a-j]|\d\d?)"
+DISTRACTOR_COLUMN = r"((incorrect|wrong)(answer|option|choice)|distractor)(s|\d*)"
+CHOICE_INSTRUCTION = "Answer with the letter of the right option."
+SPLIT_COLUMNS = ("split",)
+SPLIT_WORDS = {  # how the cells of a split column begin
+    "train": ("train",),
+    "validation": ("val", "dev"),
+    "test": ("test", "eval", "held", "hold"),
+}
+VERDICTS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 LEVEL_COLUMNS = ("level", "difficulty")
 NAMED_LEVELS = ("low", "medium", "high", "top")
 TOTAL_LABELS = ("Total", "TOTAL")  # a spreadsheet's sum, under the last row
 
 
+type Numbers = Literal["as-typed", "decimal-comma"]
+
+
 @dataclass(frozen=True, kw_only=True)
-class DataConfig(Config):
-    data: str | None = option(None, "problems: a file, a folder of files, a hub name or `demo`")
+class ColumnConfig(Config):
     problem_column: str | None = option(None, "the column that holds the problems")
     answer_column: str | None = option(None, "the column that holds the answers")
+    context_columns: tuple[str, ...] = option((), "columns that go before the question")
+    option_columns: tuple[str, ...] = option((), "the column that lists the options, or one each")
+    ignore_columns: tuple[str, ...] = option((), "columns not to use, whatever their names")
+    numbers: Numbers | None = option(None, "how to read answers such as 1,5 and 2.500")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(ColumnConfig):
+    data: str | None = option(None, "problems: a file, a folder of files, a hub name or `demo`")
     limit: int | None = option(None, "use only this many problems", within=(1, inf))
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from thinktrim.configs.data import SOLUTION_COLUMNS
-from thinktrim.configs.options import Config, UserError, option
+from thinktrim.configs.data import SOLUTION_COLUMNS, ColumnConfig
+from thinktrim.configs.options import UserError, option
 
 # Best first, as in configs/data.py.
 RESPONSE_COLUMNS = (
@@ -17,7 +17,7 @@ RESPONSE_COLUMNS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradeConfig(Config):
+class GradeConfig(ColumnConfig):
     """Grade a table of responses, or a run again without generating."""
 
     source: Path = option(

@@ -1,17 +1,18 @@
 """The graded solutions that pairs are made from: a sweep's, or a table's."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
-from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
+from thinktrim.configs.data import SOLUTION_COLUMNS
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.data.hub import typed_path
 from thinktrim.data.problems import Problem
-from thinktrim.data.problems.reader import read_answers, read_texts
-from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
+from thinktrim.data.problems.cells import verdict_of
+from thinktrim.data.problems.copies import ProblemRow, merge_copies
+from thinktrim.data.problems.layout import Layout, usable_columns
+from thinktrim.data.problems.rows import problem_rows
+from thinktrim.data.responses import read_responses
+from thinktrim.data.tables import columns_named, find_column, read_cells, read_table
 from thinktrim.errors import UserError
 from thinktrim.generation.workers.tabulation import grade_rows
 from thinktrim.grading import Grader
@@ -20,10 +21,7 @@ from thinktrim.models.prompts import INSTRUCTION
 from thinktrim.store.folders import RunFolder
 from thinktrim.store.rollouts import Row, Shards
 
-log = logging.getLogger(__name__)
-
 TEXT_COLUMNS = (("response", "completion", "generation", "output"), "text", SOLUTION_COLUMNS)
-VERDICTS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 ASKING = re.compile(rf"{re.escape(INSTRUCTION)}|Think for (maximum )?\d+ tokens\.")
 
 
@@ -45,38 +43,31 @@ def from_sweep(sweep: RunFolder) -> Attempts:
 
 def from_table(config: DpoConfig) -> Attempts:
     table = read_table(typed_path(config.data or ""), ["correct", "completion"])
-    asked = find_column(
-        table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=config.problem_column
-    )
+    table = usable_columns(table, config)
     written = find_column(
         table, *TEXT_COLUMNS, flag="--solution-column", chosen=config.solution_column
     )
-    verdicts = _verdicts(table)
+    judged = columns_named(table, "correct", "is_correct")
+    verdicts = read_cells(table, judged[0], _verdict) if judged else [None] * len(table)
+    asked = table.drop(columns=[written, *judged])
+    layout = Layout.of(asked, config, need_answers=None in verdicts)
+    found = [row for each in problem_rows(asked, layout, config) if (row := _unprompted(each))]
+    numbers = [row.number for row in found]
+    responses = read_responses(table.loc[numbers], written).to_dict("records")
+    verdict_at = dict(zip(table.index, verdicts, strict=True))
+    merged = merge_copies(found)
+    with_golds = {p.id for row, p in zip(found, merged, strict=True) if row.problem.answer}
+
     problems: dict[str, Problem] = {}
-    rows, blank = [], []
-    for number, cell, text, gold, verdict, ended, split in zip(
-        table.index,
-        read_texts(table, asked),
-        table[written],
-        _golds(table.drop(columns=written), config.answer_column, needed=None in verdicts),
-        verdicts,
-        _words(table, "ended"),
-        _words(table, "split"),
-        strict=True,
-    ):
-        if not (question := ASKING.sub("", cell or "").strip()):
-            blank.append(number)
-            continue
-        text = text if isinstance(text, str) else ""
-        problem = Problem.from_text(question)
-        problem = problems.get(problem.id, problem)
-        if split in ("validation", "test") and problem.split != "test":
-            problem = replace(problem, split=split)
-        answer = gold or problem.answer or (last_box(text) if verdict else None)
-        problems[problem.id] = replace(problem, answer=answer)
-        rows.append({"problem_id": problem.id, "text": text, "correct": verdict, "ended": ended})
-    if blank:
-        log.warning("%s: left out, with no problem text.", name_rows(table, *blank))
+    rows: list[Row] = []
+    for row, problem, response in zip(found, merged, responses, strict=True):
+        problem, verdict = problems.get(problem.id, problem), verdict_at[row.number]
+        if verdict and not problem.answer and problem.id not in with_golds:
+            problem = replace(problem, answer=last_box(response["text"]))
+        if row.mark in ("validation", "test") and problem.split == "train":
+            problem = replace(problem, split=row.mark)  # even where every row has that mark
+        problems[problem.id] = problem
+        rows.append({"problem_id": problem.id, "correct": verdict, **response})
 
     with Grader() as grader:
         answers = {problem.id: problem.answer for problem in problems.values()}
@@ -93,28 +84,14 @@ def _by_problem(problems: dict[str, Problem], rows: list[Row]) -> Attempts:
     return attempts
 
 
-def _words(table: pd.DataFrame, *names: str) -> list[str | None]:
-    """An optional column's cells, in lower case."""
-    cells = next((table[name] for name in columns_named(table, *names)), [None] * len(table))
-    return [None if cell is None else str(cell).strip().lower() for cell in cells]
+def _unprompted(row: ProblemRow) -> ProblemRow | None:
+    """Without the words that a prompt adds to its problem."""
+    text = ASKING.sub("", row.problem.text).strip()
+    problem = Problem.from_text(text, row.problem.answer, system=row.problem.system)
+    return replace(row, problem=problem) if text else None
 
 
-def _verdicts(table: pd.DataFrame) -> list[bool | None]:
-    verdicts = []
-    for number, word in zip(table.index, _words(table, "correct", "is_correct"), strict=True):
-        verdicts.append(VERDICTS.get(str(word).removesuffix(".0")))
-        if word is not None and verdicts[-1] is None:
-            raise UserError(
-                f"{name_rows(table, number)}: `correct` is {word[:40]!r}; write true or false."
-            )
-    return verdicts
-
-
-def _golds(table: pd.DataFrame, chosen: str | None, needed: bool) -> list[str | None]:
-    try:
-        column = find_column(table, *ANSWER_COLUMNS, flag="--answer-column", chosen=chosen)
-    except UserError:
-        if needed or chosen:
-            raise
-        return [None] * len(table)
-    return read_answers(table, column)
+def _verdict(cell: object) -> bool | None:
+    if (verdict := verdict_of(cell)) is None and cell is not None:
+        raise UserError(f"`correct` is {str(cell)[:40]!r}; write true or false.")
+    return verdict

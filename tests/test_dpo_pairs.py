@@ -187,14 +187,42 @@ def test_a_spreadsheets_total_is_not_a_problem(tmp_path):
     assert [problem.text for problem in read(tmp_path / "train.csv", rows)] == ["What is 3 + 4?"]
 
 
-def test_a_table_can_hold_out_more_problems_but_not_fewer(tmp_path):
+def test_a_problem_with_two_golds_has_none(tmp_path):
+    rows = {"problem": ["What is 7 + 0?", "What is 7+0 ?"], "response": "\\boxed{8}"}
+    for more in ({}, {"correct": [None, True]}):
+        ((problem, attempts),) = read(tmp_path / "a.csv", rows | more | {"answer": [7, 8]}).items()
+        assert (problem.answer, attempts[0].correct) == (None, None)
+    ((problem, attempts),) = read(tmp_path / "a.csv", rows | {"answer": ["8", "16/2"]}).items()
+    assert (problem.answer, [attempt.correct for attempt in attempts]) == ("8", [True, True])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_chats_options_and_unfinished_thinking_are_read_as_elsewhere(tmp_path, suffix):
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "3 + 4?"}]
+    texts = ["ok</think>\\boxed{B}", "Perhaps \\boxed{B}, but"]
+    rows = [
+        {"prompt": prompt, "choices": [6, 7], "answer": 7}
+        | {"completion": [{"role": "assistant", "content": text}]}
+        for text in texts
+    ]
+    ((problem, attempts),) = read(tmp_path / f"train.{suffix}", rows).items()
+    assert (problem.system, problem.answer) == ("Be brief.", "B")
+    assert problem.text.startswith("3 + 4?\nA. 6\nB. 7")
+    assert attempts == [Attempt(texts[0], True, cut=False), Attempt(texts[1], False, cut=True)]
+
+
+def test_a_tables_splits_are_obeyed_and_a_test_row_is_never_trained_on(tmp_path):
     train, test = (
         next(text for n in count() if split_of(text := f"What is {n}?") == split)
         for split in ("train", "test")
     )
     rows = {"problem": [train, test], "solution": "\\boxed{7}", "correct": 1}
     problems = read(tmp_path / "train.parquet", rows | {"split": ["Test", "Train"]})
-    assert {(problem.split, problem.answer) for problem in problems} == {("test", "7")}
+    assert {(p.text, p.split, p.answer) for p in problems} == {
+        (train, "test", "7"),
+        (test, "train", "7"),
+    }
+    assert {p.split for p in read(tmp_path / "train.parquet", rows | {"split": "test"})} == {"test"}
 
 
 @pytest.mark.parametrize(

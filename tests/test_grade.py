@@ -97,9 +97,45 @@ def test_time_outs_are_counted_and_named(thinktrim, monkeypatch):
     assert "line 2: timed out" in printed.err
 
 
-def test_a_total_row_is_named(thinktrim):
-    Path("in.csv").write_text("response,answer\n4,4\n5,5\nTotal,9\n")
-    assert "line 4: counted as a response" in thinktrim("grade", "in.csv", "--out", "out.csv").err
+def test_a_total_and_a_repeated_header_are_kept_but_not_graded(thinktrim):
+    Path("in.csv").write_text("response,answer\n4,4\nresponse,answer\n5,5\nTotal,9\n")
+    printed = thinktrim("grade", "in.csv", "--out", "out.jsonl")
+    assert "lines 3, 5: not graded" in printed.err
+    assert printed.out.startswith("2 of 2 right")
+    assert verdicts() == [True, None, True, None]
+
+
+UNFINISHED = r"Maybe it is \boxed{7}. No, it must be 9 because"
+
+
+@pytest.mark.parametrize(
+    ("other", "right"),
+    [
+        ({"response": r"Let me see.</think>It is \boxed{7}."}, False),
+        ({"response": [{"role": "assistant", "content": r"Hm.</think>\boxed{7}"}]}, False),
+        ({"response": r"It is \boxed{7}."}, True),
+        ({"response": r"<think>This one opens its own.</think>\boxed{7}"}, True),
+        ({"response": r"Hm.</think>\boxed{7}", "model": "another"}, True),
+    ],
+)
+def test_thinking_that_other_rows_close_is_no_answer(thinktrim, other, right):
+    first = {"response": UNFINISHED if not right else r"So \boxed{7}.", "model": "one", "answer": 7}
+    thinktrim("grade", lines([first, first | other]), "--out", "out.jsonl")
+    assert verdicts() == [right, True]
+
+
+def test_points_for_thousands_are_refused_until_a_flag_settles_them(thinktrim, refusal):
+    Path("in.csv").write_text("response;answer\n\\boxed{2500};2.500\n\\boxed{2.5};2.500\n")
+    assert "line 2: the answer 2.500 may be 2500" in refusal("grade", "in.csv", "--out", "out.csv")
+    thinktrim("grade", "in.csv", "--out", "out.jsonl", "--numbers", "decimal-comma")
+    assert verdicts() == [True, False]
+
+
+@pytest.mark.parametrize(("gold", "response"), [(0, "A"), ("A", "A"), (21, "21")])
+def test_an_options_number_stands_for_its_letter(thinktrim, gold, response):
+    row = {"choices": ["21", "33"], "answer": gold, "response": rf"\boxed{{{response}}}"}
+    thinktrim("grade", lines([row]), "--out", "out.jsonl")
+    assert verdicts() == [True]
 
 
 def test_a_tilde_is_the_home_folder_where_the_shell_leaves_it(thinktrim, monkeypatch, tmp_path):
@@ -238,11 +274,14 @@ def test_a_full_disk_leaves_an_unfinished_run_that_the_command_finishes(
 def test_no_other_run_is_written_over(thinktrim, refusal, run):
     thinktrim("grade", run, *MEND)
     shutil.copytree(run, "twin")
+    write_table(read_table(Path("mended.jsonl")), Path("data/lab--sums.parquet"))
     before = contents(Path())
     for flags, cause in [
         (["--out", run], "would change run"),
         (["--out", "run/graded.parquet"], "would change run"),
         (["--out", "hidden/graded.parquet"], "would change the states"),
+        (["--data", "mended.jsonl", "--out", "mended.jsonl"], "would change mended.jsonl"),
+        (["--data", "lab/sums", "--out", "data/lab--sums.parquet"], "which holds --data"),
         (["--out", "twin"], "already holds another run"),
         (["--out", "new"], "use the same --data"),
         (["--out", "other", "--data", "demo"], "holds none of the problems"),

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 
 import openpyxl
 import pytest
@@ -18,16 +19,16 @@ from thinktrim.data.problems.sampling import sample
 from thinktrim.errors import UserError
 
 
+def load_file(folder, content, name="sums.csv", need_answers=True, **flags):
+    if not isinstance(content, str):
+        content, name = "\n".join(map(json.dumps, content)), "sums.jsonl"
+    (folder / name).write_text(content, encoding="utf-8")
+    return load_problems(DataConfig(data=str(folder / name), **flags), need_answers=need_answers)
+
+
 @pytest.fixture
 def load(tmp_path):
-    def load(content, name="sums.csv", need_answers=True, **flags):
-        if not isinstance(content, str):
-            content, name = "\n".join(map(json.dumps, content)), "sums.jsonl"
-        (tmp_path / name).write_text(content, encoding="utf-8")
-        config = DataConfig(data=str(tmp_path / name), **flags)
-        return load_problems(config, need_answers=need_answers)
-
-    return load
+    return partial(load_file, tmp_path)
 
 
 def pairs(problems):
@@ -46,6 +47,14 @@ def pairs(problems):
         ({"answer": [2, 3.0]}, "2, 3"),
         ({"answer": r"['\\frac{1}{2}']"}, r"\frac{1}{2}"),
         ({"answer": r"['\frac{1}{2}']"}, r"\frac{1}{2}"),
+        ({"answer": ["250\n", "250"]}, "250"),
+        ({"answer": ["0.5", "$\\frac{1}{2}$", 0.5]}, "0.5"),
+        ({"answer": r"['250\n', '250']"}, "250"),
+        ({"answer": r"['\times' '\neq']"}, r"\times, \neq"),
+        ({"answer": [1, 1, 2]}, "1, 1, 2"),
+        ({"Short Answer": "100", "solution": "Add them up."}, "100"),
+        ({"correct": "12"}, "12"),
+        ({"correct": True, "solution": r"\boxed{6}"}, "6"),
         ({"answer": "[1, 2]"}, "[1, 2]"),
         ({"answer": "Ten tens: <<10*100=1000>>\n#### 1,000"}, "1,000"),
         ({"solution": r"First \boxed{1}, then $\boxed{\frac{a}{b^{2}}}$."}, r"\frac{a}{b^{2}}"),
@@ -61,23 +70,45 @@ def test_the_gold_is_found_in_each_published_form(load, columns, gold):
     assert pairs(load([{"question": "How many?"} | columns])) == [("How many?", gold)]
 
 
-def test_a_chat_gives_its_user_turn(load):
-    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Add 1 to 1."}]
-    assert pairs(load([{"prompt": chat, "answer": 2}])) == [("Add 1 to 1.", "2")]
-
-
 def test_a_point_and_zero_go_only_from_a_column_of_floats(load):
     assert pairs(load("problem,answer\nA?,3.0\nB?,0.5")) == [("A?", "3"), ("B?", "0.5")]
     assert pairs(load("problem,answer\nA?,3.0\nB?,5")) == [("A?", "3.0"), ("B?", "5")]
 
 
-@pytest.mark.parametrize("typed", ["1,5", "1.234,5", "(5)", "5-", "n/a"])
-def test_an_answer_that_reads_two_ways_is_kept_and_reported(load, caplog, typed):
-    assert pairs(load(f"problem;answer\nA?;{typed}\nB?;2,125\n")) == [
-        ("A?", typed),
-        ("B?", "2,125"),
-    ]
-    assert "line 2: the answer stays as typed" in caplog.text
+@pytest.mark.parametrize(
+    ("separator", "typed", "with_comma"),
+    [
+        (";", "2.500", "2500"),
+        (";", "1.234.000", "1234000"),
+        (";", "2,125", "2.125"),
+        (";", "-1.234,5", "-1234.5"),
+        ("\t", "1,5", "1.5"),
+        (",", "(5)", "(5)"),
+        (",", "5-", "5-"),
+    ],
+)
+def test_a_number_that_reads_two_ways_is_refused_until_a_flag_settles_it(
+    load, separator, typed, with_comma
+):
+    content = f"problem{separator}answer\nA?{separator}7\nB?{separator}{typed}\n"
+    with pytest.raises(
+        UserError, match=f"line 3: the answer {re.escape(typed)} may be .*--numbers"
+    ):
+        load(content)
+    assert load(content, numbers="as-typed")[1].answer == typed
+    assert load(content, numbers="decimal-comma")[1].answer == with_comma
+
+
+def test_a_number_that_its_file_settles_is_read(load):
+    assert [p.answer for p in load("problem;answer\nA?;3.142\nB?;0.5\n")] == ["3.142", "0.5"]
+    assert [p.answer for p in load('problem,answer\nA?,2.500\nB?,"2,125"')] == ["2.500", "2,125"]
+    assert load([{"problem": "A?", "answer": 2.125}], numbers="decimal-comma")[0].answer == "2.125"
+
+
+def test_a_word_for_missing_is_no_answer(load):
+    content = "problem,answer\nA?,n/a\nB?,NaN\nC?,NA\n"
+    assert pairs(load(content)) == [("C?", "NA")]
+    assert len(load(content, numbers="as-typed")) == 3
 
 
 def test_a_repeated_header_and_a_total_are_not_problems(load, caplog):

@@ -2,13 +2,17 @@
 
 import logging
 from itertools import chain
-from typing import Any
 
 import pandas as pd
 
 from thinktrim.configs.data import ANSWER_COLUMNS, TOTAL_LABELS
+from thinktrim.configs.files import would_change
 from thinktrim.configs.grade import RESPONSE_COLUMNS, GradeConfig
-from thinktrim.data.problems.reader import read_answers
+from thinktrim.data.hub import dataset_files, is_hub_name
+from thinktrim.data.problems.answers import read_answers
+from thinktrim.data.problems.choices import gold_letters, read_options
+from thinktrim.data.problems.layout import option_columns, usable_columns
+from thinktrim.data.responses import read_responses
 from thinktrim.data.tables import (
     columns_named,
     find_column,
@@ -26,6 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def main(config: GradeConfig) -> None:
+    _spare_data(config)
     with Grader() as grader:
         verdicts = (regrade if config.source.is_dir() else grade_table)(config, grader)
     graded = verdicts.dropna(subset="correct")
@@ -35,32 +40,44 @@ def main(config: GradeConfig) -> None:
     )
 
 
+def _spare_data(config: GradeConfig) -> None:
+    """The settings check paths; a hub name leads to its files only here."""
+    for path in dataset_files(config.data) if config.data and is_hub_name(config.data) else []:
+        if would_change(config.out, "data", path):
+            raise UserError(f"--out would change {path}, which holds --data; name another place.")
+
+
 def grade_table(config: GradeConfig, grader: Grader) -> pd.DataFrame:
     """Returns each row's `correct` and `timed_out`."""
     table_suffix(config.out)
     chosen = config.response_column, config.answer_column
     table = read_table(config.source, [*chain(*RESPONSE_COLUMNS), *chosen])
-    response, answer = _columns(table, config)
+    usable = usable_columns(table, config)
+    response, answer = _columns(usable, config)
+    usable = usable[[cell not in (response, *TOTAL_LABELS) for cell in usable[response]]]
 
-    golds = dict(zip(table.index, read_answers(table, answer), strict=True))
+    golds = dict(zip(usable.index, _golds(usable, answer, config), strict=True))
     if not any(golds.values()):
         raise UserError(
             f"{config.source} has no usable answer in {answer!r}; pick another --answer-column."
         )
-    texts, endings = _responses(table, response), table.get("ended", {})
-    rows = [{"problem_id": n, "text": texts[n], "ended": endings.get(n)} for n in table.index]
+    responses = read_responses(usable, response)
+    rows = responses.assign(problem_id=responses.index).to_dict("records")
     log.info("Grading %r against %r.", response, answer)
     grade_rows(grader, rows, golds)
-    verdicts = pd.DataFrame(rows, table.index, ["correct", "timed_out"]).astype("boolean")
+    verdicts = pd.DataFrame(rows, usable.index, ["correct", "timed_out"]).astype("boolean")
 
     for faulty, fate in [
-        (verdicts["correct"].isna(), "not graded, with no usable answer"),
-        (verdicts["correct"].notna() & (texts == ""), "wrong, with no response"),
-        (verdicts["timed_out"], "timed out"),
-        (texts.isin(TOTAL_LABELS), "counted as a response; if it is a sum of the rest, delete it"),
+        (usable.index[verdicts["correct"].isna()], "not graded, with no usable answer"),
+        (
+            usable.index[verdicts["correct"].notna() & (responses["text"] == "")],
+            "wrong, with no response",
+        ),
+        (usable.index[verdicts["timed_out"].fillna(False)], "timed out"),
+        (table.index.difference(usable.index), "not graded, as a total or a repeated header"),
     ]:
-        if faulty.any():
-            log.warning("%s: %s.", name_rows(table, *table[faulty].index), fate)
+        if len(faulty):
+            log.warning("%s: %s.", name_rows(table, *faulty), fate)
     write_table(_without_correct(table).assign(correct=verdicts["correct"]), config.out)
     return verdicts
 
@@ -81,20 +98,18 @@ def _columns(table: pd.DataFrame, config: GradeConfig) -> tuple[str, str]:
     return response, answer
 
 
-def _responses(table: pd.DataFrame, column: str) -> pd.Series:
-    """Text goes to the grader whole. A number or a list is read as it would be as an answer."""
-    cells = pd.Series(map(_reply, table[column]), table.index, dtype=object)
-    others = table[[not isinstance(cell, str) for cell in cells]]
-    cells.loc[others.index] = [text or "" for text in read_answers(others, column)]
-    return cells
-
-
-def _reply(cell: Any) -> Any:
-    """A chat stands for its last turn, and a list of one for its member."""
-    if isinstance(cell, list) and cell and (len(cell) == 1 or isinstance(cell[-1], dict)):
-        cell = cell[-1]
-    is_reply = isinstance(cell, dict) and cell.get("role") == "assistant"
-    return cell.get("content") if is_reply else cell
+def _golds(table: pd.DataFrame, column: str, config: GradeConfig) -> list[str | None]:
+    """An option's number stands for its letter. Its text stays, as a response may give that."""
+    golds = read_answers(table, column, config.numbers)
+    if not all(gold.isdecimal() for gold in golds if gold):
+        return golds
+    if not (columns := option_columns(table, config, column)):
+        return golds
+    options = read_options(table, columns)
+    are_texts = all(
+        gold in own.values() for gold, own in zip(golds, options, strict=True) if gold and own
+    )
+    return golds if are_texts else gold_letters(table, column, golds, options)
 
 
 def _without_correct(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,15 +1,12 @@
-"""A problem, and the id and split that follow from its text alone."""
+"""A problem, with the id, key and split that follow from its text."""
 
 import unicodedata
-from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
+from dataclasses import dataclass, field
 from typing import Self
 
-from thinktrim.configs.data import SPLIT_PERCENT
+from thinktrim.data.problems.sameness import problem_key
+from thinktrim.data.problems.splits import split_of
 from thinktrim.store.files import digest
-
-OPENING = 80  # a MATH-500 problem is known by how it opens: other sets reword the last line
 
 
 @dataclass(frozen=True)
@@ -19,35 +16,27 @@ class Problem:
     answer: str | None
     split: str
     difficulty: str | None
+    # Stored runs hold digests of reprs, and the id stands for it there.
+    system: str | None = field(default=None, repr=False)
 
     @classmethod
-    def from_text(cls, text: str, answer: str | None = None, difficulty: str | None = None) -> Self:
-        normalised = " ".join(unicodedata.normalize("NFC", text).split())
-        return cls(digest(normalised.encode()), text, answer, split_of(text), difficulty)
+    def from_text(
+        cls,
+        text: str,
+        answer: str | None = None,
+        difficulty: str | None = None,
+        system: str | None = None,
+    ) -> Self:
+        turns = (unicodedata.normalize("NFC", turn).split() for turn in (system, text) if turn)
+        name = digest("\n".join(map(" ".join, turns)).encode())
+        return cls(name, text, answer, split_of(text), difficulty, system)
+
+    @property
+    def key(self) -> str:
+        """What copies of a problem share, in any file. The id names only one spelling's prompt."""
+        return problem_key(self.text)
 
     @property
     def name(self) -> str:
         """For messages; it need not be unique."""
         return f"The problem {self.text[:40]!r}"
-
-
-def split_of(text: str) -> str:
-    if fingerprint(text, OPENING) in _math500():
-        return "test"
-    percentile = int(fingerprint(text), 16) % 100
-    if percentile < SPLIT_PERCENT["train"]:
-        return "train"
-    return "test" if percentile >= 100 - SPLIT_PERCENT["test"] else "validation"
-
-
-def fingerprint(text: str, letters: int | None = None) -> str:
-    """From letters and digits only, so that a copy typeset another way stays on the same side."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return digest("".join(filter(str.isalnum, folded))[:letters].encode())
-
-
-@cache
-def _math500() -> frozenset[str]:
-    return frozenset(
-        files("thinktrim.data.problems").joinpath("math500.txt").read_text().splitlines()
-    )

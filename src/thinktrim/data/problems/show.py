@@ -15,6 +15,6 @@ def main(config: ProblemsConfig) -> None:
             "answer": problem.answer,
             "split": problem.split,
             "difficulty": problem.difficulty,
-        }
+        } | ({"system": problem.system} if problem.system else {})
         line = json.dumps(row, ensure_ascii=False) + "\n"
         sys.stdout.buffer.write(line.encode())  # JSON is UTF-8, whatever the locale

@@ -1,7 +1,8 @@
 """Finds a table's columns by name, and puts its rows into words."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -37,6 +38,17 @@ def find_column(
         f"{table.attrs.get('source', 'The table')} has {cause}. "
         f"Its columns are {some(map(repr, table.columns), 30)}; pick one with {flag}."
     )
+
+
+def read_cells[T](table: pd.DataFrame, column: str, read: Callable[[Any], T]) -> list[T]:
+    """Each cell through `read`, whose refusal is given its row."""
+    values = []
+    for number, cell in table[column].items():
+        try:
+            values.append(read(cell))
+        except UserError as error:
+            raise UserError(f"{name_rows(table, number)}: {error}") from None
+    return values
 
 
 def name_rows(table: pd.DataFrame, *numbers: int) -> str:

@@ -42,7 +42,9 @@ def read_separated(path: Path, names: set[str]) -> pd.DataFrame:
             raise UserError(f"has {error}; close the quote, or double it.") from None
         log.warning("%s has %s, so its quotes are read as plain text.", path, error)
         grid = grid_of(_lines(path, separator, quoting=csv.QUOTE_NONE))
-    return under_header(path, grid, names, "line")
+    table = under_header(path, grid, names, "line")
+    table.attrs["separator"] = separator
+    return table
 
 
 def write_separated(rows: Iterable[Sequence[Any]], path: Path) -> None:
