@@ -98,7 +98,9 @@ class Thinker:
         return cls(model, sampling, prompted=settings.get("control") == "prompted")
 
     def prompt(self, problem: Problem, budget: int) -> list[int]:
-        return self.model.prompter.problem(problem.text, budget if self.prompted else None)
+        return self.model.prompter.problem(
+            problem.text, budget if self.prompted else None, problem.system
+        )
 
     def cap(self, budget: int) -> int:
         """The most thinking that a budget allows."""
@@ -115,7 +117,7 @@ class Thinker:
 
     def first_state(self, problem: Problem) -> Request:
         """A request for the state that ends a prompt which names no budget."""
-        prompt = self.model.prompter.problem(problem.text)
+        prompt = self.model.prompter.problem(problem.text, system=problem.system)
         return Request(prompt, 1, self.sampling, seed=0, states_every=1, forkable=True)
 
     def solve(

@@ -67,20 +67,24 @@ class Prompter:
         controls = {token.content for token in added if token.special} | {OPEN, CLOSE}
         self._controls = re.compile("|".join(map(re.escape, sorted(controls))))
 
-    def problem(self, text: str, budget: int | None = None) -> list[int]:
+    def problem(self, text: str, budget: int | None = None, system: str | None = None) -> list[int]:
         """The prompt for a problem; it names a length only when given a budget."""
         turn = f"{text} {INSTRUCTION}"
         if budget is not None:
             turn += f" Think for {'maximum ' if self.style == 'l1-max' else ''}{budget} tokens."
-        return self.chat(turn)
+        return self.chat(turn, system=system)
 
-    def chat(self, turn: str, opening: str = "") -> list[int]:
+    def chat(self, turn: str, opening: str = "", system: str | None = None) -> list[int]:
         """One user turn through the chat template, with the thinking opened and begun."""
         # A control token typed in a problem is tokenized in two halves, and so stays text.
-        turn = self._controls.sub(lambda found: found[0][0] + SEAM + found[0][1:], turn)
+        messages = [
+            {"role": role, "content": self._controls.sub(lambda c: c[0][0] + SEAM + c[0][1:], text)}
+            for role, text in [("system", system or ""), ("user", turn)]
+            if text or role == "user"
+        ]
         rendered = str(
             self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": turn}],
+                messages,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=self.tagged,
