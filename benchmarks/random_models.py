@@ -15,7 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, Pre
 
 from thinktrim.configs.data import DataConfig
 from thinktrim.data.problems import load_problems
-from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, INSTRUCTION, OPEN
+from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER, OPEN
+from thinktrim.models.prompts import INSTRUCTION
 from thinktrim.models.weights import best_device
 
 START, END = "<|start|>", "<|end|>"

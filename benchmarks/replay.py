@@ -43,7 +43,7 @@ class Recording:
         full = full.assign(budget=limit, problem=np.arange(len(full)))
         stops = stops.rename(columns={"answer": "prediction"})
         stops = stops.astype(dict.fromkeys(stops.filter(regex="^correct|_tokens$"), float))
-        rows = label_checkpoints(full, stops, gold=True).sort_values(["trace", "position"])
+        rows = label_checkpoints(full, stops).sort_values(["trace", "position"])
         graded = full.astype({"correct": float}), rows
         full = graded[0].fillna({"correct": 0}) if config.gold else full.assign(correct=1.0)
         rows = rows.fillna({"correct": 0}) if config.gold else rows.assign(correct=rows["agrees"])

@@ -37,7 +37,10 @@ class Work:
     uneven: bool = False
 
 
-FORCED, PROMPTED = ("sweep",), ("sweep", "--control", "prompted", "--budgets", *ASKED)
+FORCED, PROMPTED = (
+    ("sweep", "--budgets", *BUDGETS),
+    ("sweep", "--control", "prompted", "--budgets", *ASKED),
+)
 STOCK_SWEEP = ("sweep_on_vllm", "--budgets", *BUDGETS)
 WORKS = {
     "forced": Work("r1-1.5b", 256, FORCED, STOCK_SWEEP),
@@ -52,7 +55,7 @@ WORKS = {
         ("sweep_on_cpu", "--budgets", *CPU_BUDGETS),
     ),
 }
-MODULES = ("dynamic", "dpo", "distill")
+MODULES = ("dpo", "distill")
 FACTS = ("seconds", "labelling_seconds", "tokens", "engines")
 MISTAKES = {
     "help": ["--help"],

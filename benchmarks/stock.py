@@ -20,8 +20,8 @@ from thinktrim.configs.languages import LANGUAGES
 from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS, BudgetConfig
 from thinktrim.data.problems import Problem, load_problems
+from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER
 from thinktrim.models.model import Model
-from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
 from thinktrim.models.weights import best_device, load_weights
 from thinktrim.rp_opsd.views import ask
 from thinktrim.store.folders import MANIFEST

@@ -7,8 +7,8 @@ from thinktrim.configs.dpo import CLEARLY_LONGER
 from thinktrim.data.problems import Problem
 from thinktrim.fine_tuning_dpo.cleaning import SENTENCE_END, Cleaner, drifts_into_chinese
 from thinktrim.fine_tuning_dpo.solutions import Attempt, Attempts
-from thinktrim.grading.boxes import last_box
-from thinktrim.models.prompts import CLOSE, Prompter
+from thinktrim.grading.boxes import CLOSE, last_box
+from thinktrim.models.prompts import Prompter
 
 
 @dataclass(frozen=True)

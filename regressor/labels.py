@@ -7,6 +7,7 @@ import pandas as pd
 
 from thinktrim.configs.fit import TargetConfig
 from thinktrim.errors import UserError
+from thinktrim.grading import Grader
 from thinktrim.grading.agreement import same_answers
 from thinktrim.metrics import by_problem
 from thinktrim.regressor.dynamic import Vector
@@ -65,12 +66,12 @@ def read_sweep(folder: RunFolder, target: TargetConfig) -> tuple[Curves, Traces]
         raise UserError(f"{folder.path} has problems with no answer; add --no-gold.")
     full = rollouts[rollouts["budget"] == budgets[-1]].reset_index(drop=True)
     first = stops[stops["position"] == 0].drop_duplicates("problem_id")
-    checkpoints = label_checkpoints(full, stops, gold=target.gold)
-    baselines = shards.baselines()
+    checkpoints, baselines = label_checkpoints(full, stops), shards.baselines()
 
     if not target.gold:
+        checkpoints["correct"] = checkpoints["agrees"]
         for rows in (rollouts, *baselines.values(), full):
-            rows["correct"] = same_answers(rows["prediction"], _final_answers(rows, full))
+            rows["correct"] = _agrees(rows, full)
     if target.reply == "full":
         # Only an estimate, for the choice among policies: the answers stay as they are.
         finished = full[full["ended"] == "finished"]
@@ -105,23 +106,26 @@ def read_sweep(folder: RunFolder, target: TargetConfig) -> tuple[Curves, Traces]
     return curves, replace(traces, vectors=vectors, reads=reads)
 
 
-def label_checkpoints(full: pd.DataFrame, stops: pd.DataFrame, *, gold: bool) -> pd.DataFrame:
+def label_checkpoints(full: pd.DataFrame, stops: pd.DataFrame) -> pd.DataFrame:
     """`Traces.checkpoints`, with the index that they have in `stops`."""
     rows = stops.assign(trace=_trace_of(stops, full))
     # At the limit the thinking ends anyway, so there is nothing to decide.
     limits = full["budget"].to_numpy()[rows["trace"]]
     rows = rows[(rows["position"] > 0) & (rows["position"] < limits)].copy()
-    rows["agrees"] = np.array(same_answers(rows["prediction"], _final_answers(rows, full)), bool)
+    rows["agrees"] = _agrees(rows, full)
     rows["trial_tokens"] = rows["total_tokens"] - rows["position"]
-    return rows if gold else rows.assign(correct=rows["agrees"])
+    return rows
 
 
 def _trace_of(rows: pd.DataFrame, full: pd.DataFrame) -> np.ndarray:
     return pd.MultiIndex.from_frame(full[TRACE]).get_indexer(pd.MultiIndex.from_frame(rows[TRACE]))
 
 
-def _final_answers(rows: pd.DataFrame, full: pd.DataFrame) -> np.ndarray:
-    return full["prediction"].to_numpy()[_trace_of(rows, full)]
+def _agrees(rows: pd.DataFrame, full: pd.DataFrame) -> np.ndarray:
+    """Whether each row's answer is the same as its trace's own final answer."""
+    finals = full["prediction"].to_numpy()[_trace_of(rows, full)]
+    with Grader() as grader:
+        return same_answers(grader, rows["prediction"], finals)
 
 
 def _by_problem(rollouts: pd.DataFrame) -> Outcomes:

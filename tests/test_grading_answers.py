@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from thinktrim.grading import Grader, Verdict
-from thinktrim.grading.boxes import last_box
-from thinktrim.models.prompts import FINAL_ANSWER
+from thinktrim.grading.boxes import FINAL_ANSWER, last_box
 
 # Each pair is (the content of a box, the gold).
 SAME = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thinktrim.data.problems import split_of
-from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER
 
 MODULUS = 7
 MOST_STEPS = 10

@@ -46,7 +46,9 @@ class Thinker:
         return self.model.prompter.markers
 
     def prompt(self, problem: Problem, budget: int) -> list[int]:
-        return self.model.prompter.problem(problem.text, budget if self.prompted else None)
+        return self.model.prompter.problem(
+            problem.text, budget if self.prompted else None, problem.system
+        )
 
     def cap(self, budget: int) -> int:
         """The most thinking that a budget allows."""
@@ -63,7 +65,7 @@ class Thinker:
 
     def first_state(self, problem: Problem) -> Request:
         """A request for the state that ends a prompt which names no budget."""
-        prompt = self.model.prompter.problem(problem.text)
+        prompt = self.model.prompter.problem(problem.text, system=problem.system)
         return Request(prompt, 1, self.sampling, seed=0, states_every=1, forkable=True)
 
     def solve(
@@ -120,7 +122,7 @@ class Thinker:
         """In the model's own mode for that, if it has one, and else with a budget of 0."""
         if not self.model.prompter.hybrid:
             return (yield from self.solve(problem, 0, seed))
-        prompt = self.model.prompter.problem(problem.text, thinking=False)
+        prompt = self.model.prompter.problem(problem.text, system=problem.system, thinking=False)
         request = self._reply(prompt, [], 0, seed)
         yield [request]
         return (yield from self._with_answer(request, 0))

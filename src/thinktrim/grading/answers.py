@@ -2,10 +2,9 @@
 
 import re
 
-from thinktrim.grading.boxes import BOX, last_box, read_box
+from thinktrim.grading.boxes import BOX, CLOSE, FINAL_ANSWER, OPEN, last_box, read_box
 from thinktrim.grading.unboxed import closing_statement
 from thinktrim.grading.words import ALTERNATIVES, CONCLUSIONS, CONJUNCTIONS, CORRECTIONS, words_of
-from thinktrim.models.prompts import CLOSE, FINAL_ANSWER, OPEN
 
 _END_TOKEN = re.compile(r"<[|｜][\w▁]+[|｜]>|</s>|<eos>|<end_of_turn>")
 _NOT_AN_ANSWER = re.compile(  # a box that is denied, or an empty one that is only spoken of

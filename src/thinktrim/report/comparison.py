@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.report import ReportConfig
-from thinktrim.models.prompts import CLOSE, FINAL_ANSWER
+from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER
 from thinktrim.report.advice import advice, calibrations, recommended
 from thinktrim.report.arms import Arm, Trial, arrange, gather
 from thinktrim.report.charts import COLOURS, GREY, MARKERS, chart

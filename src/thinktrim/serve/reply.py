@@ -9,8 +9,8 @@ from tokenizers.decoders import DecodeStream
 from thinktrim.engines import Job, Request
 from thinktrim.generation.solution import Solution
 from thinktrim.generation.watcher import Watcher
-from thinktrim.grading.boxes import last_box
-from thinktrim.models.prompts import FINAL_ANSWER, Prompter
+from thinktrim.grading.boxes import FINAL_ANSWER, last_box
+from thinktrim.models.prompts import Prompter
 
 
 class Reply:
