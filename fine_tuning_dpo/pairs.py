@@ -49,7 +49,7 @@ class Pairing:
         if problem.split != "train":
             self.unpaired["held out"] += 1
             return None
-        prompt = self.prompter.problem(problem.text)
+        prompt = self.prompter.problem(problem.text, system=problem.system)
         room = self.max_length - len(prompt)
         ids = self._usable(problem, attempts, room)
         right = [attempt for attempt in ids if attempt.correct]

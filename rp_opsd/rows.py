@@ -13,7 +13,7 @@ from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COL
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.data.problems import Problem, split_of
 from thinktrim.data.problems.cells import gold_answer, problem_text
-from thinktrim.data.problems.problem import fingerprint
+from thinktrim.data.problems.splits import fingerprint
 from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
 from thinktrim.errors import UserError
 

@@ -22,7 +22,7 @@ from safetensors.torch import load_file
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.configs.languages import LANGUAGES
 from thinktrim.data.problems import split_of
-from thinktrim.data.problems.problem import fingerprint
+from thinktrim.data.problems.splits import fingerprint
 from thinktrim.models.adapters import learnt_from
 from thinktrim.rp_opsd import guard
 from thinktrim.rp_opsd.rows import hold_out, read_rows, row_at, without_test_rows

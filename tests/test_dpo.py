@@ -23,7 +23,7 @@ from transformers import AutoModelForCausalLM
 from thinktrim.cli import main
 from thinktrim.configs.model import ModelConfig
 from thinktrim.data.problems import split_of
-from thinktrim.data.problems.problem import fingerprint
+from thinktrim.data.problems.splits import fingerprint
 from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
 from thinktrim.models.adapters import ADAPTER_FILES, learnt_from

@@ -24,7 +24,7 @@ from thinktrim.generation.workers import tabulation
 from thinktrim.grading import Grader
 from thinktrim.models.model import Model
 from thinktrim.regressor.labels import read_sweep
-from thinktrim.report.arms import arrange
+from thinktrim.report.arranging import arrange
 from thinktrim.stages import grade, regrade
 from thinktrim.store.folders import read_folder
 from thinktrim.store.rollouts import Shards
@@ -238,7 +238,7 @@ def test_a_new_run_is_whole_and_the_old_one_is_untouched(thinktrim, tiny, run):
     assert curves.accuracy[:, 0].any()
     assert traces.correct[:, 0].any()
     assert {problem.answer for problem in from_sweep(new)} == {"5"}
-    assert "Fixed 5" in [arm.name for arm in arrange([new])[0].arms]
+    assert "Fixed 5" in [arm.name for arm in arrange([new], Grader())[0].arms]
     shards = Shards(new).names()
     thinktrim(*sweep_command(tiny(), "mended.jsonl"), "--out", "new")
     assert Shards(new).names() == shards

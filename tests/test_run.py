@@ -58,7 +58,9 @@ def test_the_summary_holds_every_arm_as_its_rollouts_have_it(run):
     main_set = summary(run)["data_sets"][0]
     arms = {arm["name"]: arm for arm in main_set["arms"]}
     assert list(arms) == [
-        *("Full budget (30)", "Fixed 0", "Fixed 10", "Threshold rule", "Oracle"),
+        *("Full budget (30)", "Fixed 0", "Fixed 10", "Threshold rule"),
+        *("Confidence rule", "Agreement rule", "Dynamic policy, replayed"),
+        *("Full thinking, answer only", "No thinking", "Oracle"),
         *("Static policy", "Dynamic policy"),
     ]
     assert main_set["problems"] == swept["problem_id"].nunique()
@@ -79,11 +81,12 @@ def test_solving_chooses_the_budgets_that_fit_predicted(run):
     assert list(both["budget_x"]) == list(both["budget_y"])
 
 
-def test_the_recommendation_comes_from_validation_problems(run):
-    validation = json.loads((run / "regressor" / "_run.json").read_text())["facts"]["validation"]
-    best = min(validation, key=lambda kind: validation[kind]["token_share"])
-    assert summary(run)["recommended"] == f"{best.title()} policy"
-    assert f"the {best} policy used" in summary(run)["finding"]
+def test_a_model_that_is_never_right_gets_no_recommendation(run, problems):
+    fitted = json.loads((run / "regressor" / "_run.json").read_text())["facts"]
+    assert (fitted["recommended"], summary(run)["recommended"]) == ("full", None)
+    shown = re.findall(r"where the gold is '(\d+)'", summary(run)["advice"])
+    assert "got no problem right" in summary(run)["advice"]
+    assert len(shown) == 3 and set(shown) <= {problem.answer for problem in problems}
 
 
 def test_a_second_data_set_is_held_out_whole_less_what_was_trained_on(run):
@@ -207,4 +210,4 @@ sys.exit(sorted({{"torch", "jax", "numpy", "pandas", "transformers"}} & set(sys.
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("; check the path") == 3
-    assert "(default: 100 366 633" in result.stdout
+    assert "when prompted, 100 366 633" in " ".join(result.stdout.split())

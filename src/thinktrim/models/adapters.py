@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from thinktrim.data.problems.problem import fingerprint
+from thinktrim.data.problems.splits import fingerprint
 from thinktrim.errors import UserError, first_line
 from thinktrim.store.files import write_json
 

@@ -3,35 +3,36 @@
 from typing import Any
 
 from thinktrim.metrics import points
-from thinktrim.report.arms import POLICY_NAMES, Arm, Trial
+from thinktrim.report.arms import POLICY_NAMES, Arm
+from thinktrim.report.arranging import ArmSet
 from thinktrim.report.scores import Score, named
 from thinktrim.store.folders import RunFolder
 
 SHOWN_ANSWERS = 3
 
 
-def recommended(trial: Trial) -> Arm | None:
+def recommended(arm_set: ArmSet) -> Arm | None:
     """Chosen in calibration: the scores in the report play no part.
 
     Arms that really generated come last, and are preferred to their replays.
     """
-    candidates = [arm for arm in reversed(trial.arms) if arm.recommended]
+    candidates = [arm for arm in reversed(arm_set.arms) if arm.recommended]
     chosen = min(candidates, key=lambda arm: arm.token_share or 0, default=None)
-    return None if _never_right(trial) and chosen is trial.arms[0] else chosen
+    return None if _never_right(arm_set) and chosen is arm_set.arms[0] else chosen
 
 
-def advice(trial: Trial, scores: list[Score], chosen: Arm | None) -> str:
-    if chosen is None and _never_right(trial):
-        rows = trial.arms[0].rollouts.drop_duplicates("problem_id")[:SHOWN_ANSWERS]
+def advice(arm_set: ArmSet, scores: list[Score], chosen: Arm | None) -> str:
+    if chosen is None and _never_right(arm_set):
+        rows = arm_set.arms[0].rollouts.drop_duplicates("problem_id")[:SHOWN_ANSWERS]
         answers = zip(rows["problem_id"], rows["prediction"].fillna(""), strict=True)
         shown = "; ".join(
-            f"{answer!r:.40} where the gold is {trial.problems[problem].answer!r:.40}"
+            f"{answer!r:.40} where the gold is {arm_set.problems[problem].answer!r:.40}"
             for problem, answer in answers
         )
         return f"none, since the model got no problem right. It answered {shown}."
     if chosen is None:
         return "none, since no method here was calibrated on validation problems."
-    if chosen is trial.arms[0] or (chosen.token_share or 0) >= 1:
+    if chosen is arm_set.arms[0] or (chosen.token_share or 0) >= 1:
         return "keep the full budget."
     said = f"use {named(chosen.name)}, which met the target best in calibration."
     doubts = _doubts(chosen, scores)
@@ -51,8 +52,8 @@ def _doubts(chosen: Arm, scores: list[Score]) -> list[str]:
     return doubts
 
 
-def _never_right(trial: Trial) -> bool:
-    return not trial.arms[0].rollouts["correct"].any()
+def _never_right(arm_set: ArmSet) -> bool:
+    return not arm_set.arms[0].rollouts["correct"].any()
 
 
 def calibrations(fit: RunFolder) -> list[dict[str, Any]]:

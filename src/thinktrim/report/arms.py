@@ -1,17 +1,14 @@
 """Turns run folders into arms: ways of solving one set of held-out problems."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from thinktrim.configs.fit import MAX_ACCURACY_LOSS
-from thinktrim.data.problems import Problem
-from thinktrim.errors import UserError
+from thinktrim.grading import Grader
 from thinktrim.grading.agreement import same_answers
 from thinktrim.metrics import by_problem
 from thinktrim.store.checkpoints import DECISIONS, TRACE, settled, stopped_at
@@ -58,110 +55,15 @@ class Arm:
             self.allowed_loss = fit.settings["max_accuracy_loss"] or MAX_ACCURACY_LOSS
 
 
-@dataclass
-class Trial:
-    """Arms on the very same problems. The first is the one that the rest are set against."""
-
-    reference: RunFolder
-    problems: dict[str, Problem]
-    transfer: bool
-    arms: list[Arm] = field(default_factory=list)
-
-    @property
-    def graded(self) -> bool:
-        """Without golds, an answer counts as right if it is the same as the first arm's."""
-        return all(problem.answer is not None for problem in self.problems.values())
-
-    def add(self, arm: Arm) -> None:
-        first = (self.arms[0] if self.arms else arm).rollouts
-        finals = arm.rollouts[TRACE].merge(
-            first[[*TRACE, "prediction"]], how="left", indicator=True
-        )
-        same = np.array(same_answers(arm.rollouts["prediction"], finals["prediction"]))
-        changed = np.where(finals["_merge"] == "both", ~same, np.nan)
-        correct = arm.rollouts["correct"] if self.graded else 1 - changed
-        arm.rollouts = arm.rollouts.assign(changed=changed, correct=correct)
-        self.arms.append(arm)
-
-    def covered_by(self, problems: Sequence[Problem]) -> bool:
-        wanted = {(problem.id, problem.answer) for problem in self.problems.values()}
-        return wanted <= {(problem.id, problem.answer) for problem in problems}
-
-
-def gather(paths: Sequence[Path]) -> list[RunFolder]:
-    """Each folder once, with the parts of a `run` in its place."""
-    folders: dict[Path, RunFolder] = {}
-    for folder in map(read_folder, paths):
-        for part in [folder, *folder.parts()]:
-            folders.setdefault(part.path.resolve(), part)
-    swept = any(folder.stage == "sweep" for folder in folders.values())
-    for dpo in [folder for folder in folders.values() if folder.stage == "dpo"]:
-        # DPO scores its choice itself, and the plain model, which a sweep has scored as well.
-        chosen = dpo.facts.get("chosen")
-        for epoch in ([chosen] if swept else [0, chosen]) if chosen else []:
-            if ((path := dpo.path / "epochs" / str(epoch) / "test") / MANIFEST).exists():
-                folders.setdefault(path.resolve(), read_folder(path))
-    return list(folders.values())
-
-
-def arrange(folders: list[RunFolder]) -> list[Trial]:
-    sweeps = [folder for folder in folders if folder.stage == "sweep"]
-    others = [folder for folder in folders if folder.stage in ("solve", "evaluate")]
-    if not sweeps and not others:
-        raise UserError("None of these folders holds solutions; add a run, sweep or evaluation.")
-    trials: list[Trial] = []
-    for folder in sweeps + others:
-        problems = Shards(folder).problems()
-        trial = next((trial for trial in trials if trial.covered_by(problems)), None)
-        if trial is None and (folder.stage == "sweep" or not trials):
-            trial = _new_trial(folder, problems, folders)
-            trials.append(trial)
-        if trial is None:
-            raise UserError(
-                f"{folder.path} and {trials[0].reference.path} did not solve the same held-out"
-                " problems; run both on the same --data and --limit, or report them apart."
-            )
-        rollouts = Shards(folder).rollouts(problem_ids=trial.problems)
-        read = _sweep_arms if folder.stage == "sweep" else _generated_arm
-        for arm in read(folder, rollouts, folders, first=not trial.arms):
-            # A policy that really generated takes the place of its replay.
-            replays = [old for old in trial.arms if old.name == arm.name and old.kind == "baseline"]
-            trial.arms = [old for old in trial.arms if old not in replays]
-            if any(arm.name == earlier.name for earlier in trial.arms):
-                arm.name += f" ({folder.path})"
-            trial.add(arm)
-    return trials
-
-
-def _new_trial(folder: RunFolder, problems: list[Problem], folders: list[RunFolder]) -> Trial:
-    """A second data set that nothing here learnt from is held out whole, less any overlap."""
-    sources = {other.facts["trained_on"] for other in folders if "trained_on" in other.facts}
-    learnt = [other for other in folders if other.stage == "sweep" and other.facts["id"] in sources]
-    transfer = 0 < len(learnt) == len(sources) and folder not in learnt
-    if transfer:
-        seen = {p.id for sweep in learnt for p in Shards(sweep).problems() if p.split != "test"}
-        held_out = [problem for problem in problems if problem.id not in seen]
-    else:
-        whole = "benchmark" in folder.settings
-        held_out = [problem for problem in problems if whole or problem.split == "test"]
-    ungraded = folder.stage != "sweep" and any(problem.answer is None for problem in held_out)
-    if not held_out or ungraded:
-        raise UserError(
-            f"{folder.path} lacks test problems with answers; use a file that has them."
-        )
-    return Trial(folder, {problem.id: problem for problem in held_out}, transfer)
-
-
-def _sweep_arms(
-    sweep: RunFolder, rollouts: pd.DataFrame, folders: list[RunFolder], first: bool
-) -> Iterator[Arm]:
+def sweep_arms(
+    sweep: RunFolder, rollouts: pd.DataFrame, folders: list[RunFolder], grader: Grader, first: bool
+) -> list[Arm]:
     shards, fit = Shards(sweep), _find(folders, "fit", "trained_on", sweep.facts["id"])
     *smaller, largest = shards.budgets
     full = rollouts[rollouts["budget"] == largest]
     arms = [Arm(f"Full budget ({largest:,})", "base" if first else "method", full, "full")]
     if not first:
-        yield arms[0]
-        return
+        return arms
 
     stops = shards.stops().merge(full[[*TRACE, "prediction"]], on=TRACE, suffixes=("", "_final"))
     stops = stops[stops["position"] > 0]
@@ -181,13 +83,13 @@ def _sweep_arms(
     for name, rows in (replayed | shards.baselines(set(full["problem_id"]))).items():
         label = POLICY_NAMES[name] + ", replayed" * (name == "dynamic")
         arms.append(Arm(label, "baseline", rows, name))
-    stops["agrees"] = np.array(same_answers(stops["prediction"], stops["prediction_final"]), bool)
+    stops["agrees"] = same_answers(grader, stops["prediction"], stops["prediction_final"])
     hindsight = full[TRACE].join(settled(stops), on=TRACE).assign(trial_tokens=0)
     arms.append(Arm("Oracle", "baseline", stopped_at(full, stops, hindsight)))
     for arm in arms:
         if fit and arm.policy:
             arm.calibrated_by(fit)
-        yield arm
+    return arms
 
 
 def _decisions(fit: RunFolder | None) -> dict[str, pd.DataFrame]:
@@ -197,9 +99,9 @@ def _decisions(fit: RunFolder | None) -> dict[str, pd.DataFrame]:
     return dict(list(read_shard(fit.path / DECISIONS).to_pandas().groupby("policy", sort=False)))
 
 
-def _generated_arm(
+def generated_arm(
     folder: RunFolder, rollouts: pd.DataFrame, folders: list[RunFolder], first: bool
-) -> Iterator[Arm]:
+) -> Arm:
     arm = Arm("Model", "base" if first else "method", rollouts)
     if folder.stage == "solve":
         kind, every = folder.settings["type"], folder.facts["every"]
@@ -226,7 +128,7 @@ def _generated_arm(
             arm.allowed_loss = dpo.facts["max_accuracy_loss"]
             arm.token_share = best["tokens"] / best["base_tokens"]
             arm.training_seconds = dpo.facts["seconds"] + (dpo.facts["labelling_seconds"] or 0)
-    yield arm
+    return arm
 
 
 def _dpo_behind(adapter: Path, scored: RunFolder, folders: list[RunFolder]) -> RunFolder | None:

@@ -12,9 +12,11 @@ from matplotlib.ticker import PercentFormatter
 
 from thinktrim.configs.data import NAMED_LEVELS
 from thinktrim.configs.report import ReportConfig
+from thinktrim.grading import Grader
 from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER
 from thinktrim.report.advice import advice, calibrations, recommended
-from thinktrim.report.arms import Arm, Trial, arrange, gather
+from thinktrim.report.arms import Arm
+from thinktrim.report.arranging import ArmSet, arrange, gather
 from thinktrim.report.charts import COLOURS, GREY, MARKERS, chart
 from thinktrim.report.distillation import write_distillation
 from thinktrim.report.page import write_page
@@ -39,18 +41,21 @@ def main(config: ReportConfig) -> None:
 
 def write_report(folders: list[RunFolder], out: Path) -> str:
     """Returns the finding."""
-    trials = arrange(folders)
-    scores = [[score(arm, trial) for arm in trial.arms] for trial in trials]
+    with Grader() as grader:
+        arm_sets = arrange(folders, grader)
+    scores = [[score(arm, arm_set) for arm in arm_set.arms] for arm_set in arm_sets]
     fits = [folder for folder in folders if folder.stage == "fit"]
-    chosen = recommended(trials[0])
-    sections = [_section(trial, each, chosen) for trial, each in zip(trials, scores, strict=True)]
+    chosen = recommended(arm_sets[0])
+    sections = [
+        _section(arm_set, each, chosen) for arm_set, each in zip(arm_sets, scores, strict=True)
+    ]
     summary = {
         "format": FORMAT,
         "finding": sections[0]["finding"],
         "recommended": chosen and chosen.name,
-        "advice": advice(trials[0], scores[0], chosen),
+        "advice": advice(arm_sets[0], scores[0], chosen),
         "demonstration": any(folder.facts.get("demonstration") for folder in folders),
-        "notes": list(dict.fromkeys(_notes(folders, trials[0]))),
+        "notes": list(dict.fromkeys(_notes(folders, arm_sets[0]))),
         "calibration": calibrations(fits[0]) if fits else [],
         "data_sets": sections,
     }
@@ -62,40 +67,40 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
     extras = [
         {
             "arms": each,
-            "chart": chart(partial(_draw, each, styles, trial.graded)),
-            "examples": _examples(trial),
+            "chart": chart(partial(_draw, each, styles, arm_set.graded)),
+            "examples": _examples(arm_set),
             "levels": _levels(each[0]),
-            "samples": sorted({len(arm.rollouts) // len(trial.problems) for arm in trial.arms}),
+            "samples": sorted({len(arm.rollouts) // len(arm_set.problems) for arm in arm_set.arms}),
         }
-        for trial, each in zip(trials, rows, strict=True)
+        for arm_set, each in zip(arm_sets, rows, strict=True)
     ]
     write_page(out / "report.html", "comparison.html", **summary, extras=extras)
     said = [sections[0]["finding"], *summary["notes"]]
     return " ".join([*said, f"Recommendation: {summary['advice']}"] if fits else said)
 
 
-def _section(trial: Trial, scores: list[Score], chosen: Arm | None) -> dict[str, Any]:
+def _section(arm_set: ArmSet, scores: list[Score], chosen: Arm | None) -> dict[str, Any]:
     methods = [each for each in scores if each.kind == "method"]
     first = [each for each in scores[1:] if chosen and each.name == chosen.name]
-    facts, endings = trial.reference.facts, trial.arms[0].rollouts["ended"]
+    facts, endings = arm_set.reference.facts, arm_set.arms[0].rollouts["ended"]
     return {
-        "folder": str(trial.reference.path),
+        "folder": str(arm_set.reference.path),
         "model": Path(facts["model"]["name"]).name,
         "hardware": f"{facts['engine']} on {facts['device']}",
-        "settings": trial.reference.settings,
-        "problems": len(trial.problems),
-        "transfer": trial.transfer,
-        "graded": trial.graded,
+        "settings": arm_set.reference.settings,
+        "problems": len(arm_set.problems),
+        "transfer": arm_set.transfer,
+        "graded": arm_set.graded,
         "reached_limit": float((endings == "budget").mean()),
         "replies_cut": float((endings == "length").mean()),
         "finding": finding(
-            len(trial.problems), scores[0], next(iter(first + methods), None), trial.graded
+            len(arm_set.problems), scores[0], next(iter(first + methods), None), arm_set.graded
         ),
         "arms": [asdict(each) for each in scores],
     }
 
 
-def _notes(folders: list[RunFolder], trial: Trial) -> Iterator[str]:
+def _notes(folders: list[RunFolder], arm_set: ArmSet) -> Iterator[str]:
     for folder in folders:
         facts = folder.facts
         yield from facts.get("notes", [])
@@ -108,12 +113,12 @@ def _notes(folders: list[RunFolder], trial: Trial) -> Iterator[str]:
             yield from islice(filter(None, notes), 1)
         if folder.stage == "dpo" and not facts.get("chosen"):
             yield from (f"DPO: {line}" for line in facts.get("verdict", ["it is unfinished."]))
-        elif folder.stage == "dpo" and not any(arm.name.startswith("DPO") for arm in trial.arms):
+        elif folder.stage == "dpo" and not any(arm.name.startswith("DPO") for arm in arm_set.arms):
             yield (
                 f"DPO is left out: score {folder.path} with `thinktrim evaluate --adapter`, and add"
                 " the folder that it writes."
             )
-    losses = {a.name: a.allowed_loss for a in trial.arms if a.recommended and a.allowed_loss}
+    losses = {a.name: a.allowed_loss for a in arm_set.arms if a.recommended and a.allowed_loss}
     if len(set(losses.values())) > 1:
         each = (f"{loss * 100:g} for {named(name)}" for name, loss in losses.items())
         yield f"The methods were allowed to lose different points of accuracy: {', '.join(each)}."
@@ -126,8 +131,8 @@ def _levels(base: Score) -> list[str]:
     return sorted(base.by_difficulty, key=rank)[:12]
 
 
-def _examples(trial: Trial) -> list[dict[str, Any]]:
-    shown = [arm for arm in trial.arms if arm.kind in ("base", "method")]
+def _examples(arm_set: ArmSet) -> list[dict[str, Any]]:
+    shown = [arm for arm in arm_set.arms if arm.kind in ("base", "method")]
     firsts = {
         arm.name: arm.rollouts.drop_duplicates("problem_id").set_index("problem_id")
         for arm in shown
@@ -145,7 +150,7 @@ def _examples(trial: Trial) -> list[dict[str, Any]]:
 
     return [
         {"problem": problem, "solutions": [solution(name, problem.id) for name in firsts]}
-        for problem in list(trial.problems.values())[:EXAMPLES]
+        for problem in list(arm_set.problems.values())[:EXAMPLES]
     ]
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thinktrim.metrics import Estimate, accuracy, difference, mean, resampled_means
-from thinktrim.report.arms import Arm, Trial
+from thinktrim.report.arms import Arm
+from thinktrim.report.arranging import ArmSet
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,9 @@ class Score:
     by_difficulty: dict[str, dict[str, float]]
 
 
-def score(arm: Arm, trial: Trial) -> Score:
-    base = trial.arms[0].scores
-    fixed = [other for other in trial.arms if other.kind in ("base", "fixed")]
+def score(arm: Arm, arm_set: ArmSet) -> Score:
+    base = arm_set.arms[0].scores
+    fixed = [other for other in arm_set.arms if other.kind in ("base", "fixed")]
     # The first row is the problems themselves, and the rest are resamples that all arms share.
     values = np.stack([each.scores.to_numpy() for each in (arm, *fixed)], axis=1)
     draws = np.concatenate([values.mean(0)[None], resampled_means(values)])
@@ -40,11 +41,11 @@ def score(arm: Arm, trial: Trial) -> Score:
         matched = np.array([tokens_to_reach(draw[0, 0], draw[1:, :2]) for draw in draws])
         against_fixed = _estimate(1 - draws[:, 0, 1] / matched)
 
-    facts, pay_back = trial.reference.facts, None
+    facts, pay_back = arm_set.reference.facts, None
     if arm.training_seconds and _estimate(saving).low > 0:
         cost = arm.training_seconds * facts["tokens"] / facts["seconds"]
         pay_back = round(cost / (base["tokens"] - arm.scores["tokens"]).mean())
-    levels = arm.scores.groupby(lambda problem: trial.problems[problem].difficulty)
+    levels = arm.scores.groupby(lambda problem: arm_set.problems[problem].difficulty)
     return Score(
         name=arm.name,
         kind=arm.kind,
