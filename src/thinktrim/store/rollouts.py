@@ -129,9 +129,14 @@ class Shards:
                 f"{self.folder.path} is unfinished ({done} of {wanted or 'its'} solutions); run its"
                 " command again to finish it."
             )
-        if picked and self.folder.settings.get("picks_budgets"):
+        if with_picked := picked and self.folder.settings.get("picks_budgets"):
             paths += map(self.picked, self.names())
         frame = _read_rows(paths, ROLLOUTS, columns, problem_ids)
+        if with_picked and not frame["budget"].isin(self.budgets).all():
+            raise UserError(
+                f"{self.folder.path} mixes sweeps that picked different budgets; delete its"
+                " budgets-*.parquet, and run its command again."
+            )
         key = ["problem_id", "sample", "budget"]
         return frame.drop_duplicates(key).sort_values(key, ignore_index=True)
 
@@ -198,14 +203,22 @@ def _read_rows(
     columns: Sequence[str] | None = None,
     problem_ids: Collection[str] | None = None,
 ) -> "pd.DataFrame":
-    """A column that an earlier release did not write is empty."""
+    """A column that an earlier release did not write is empty.
+
+    Where copies of a run were merged, all of a trace comes from the first shard that has it: the
+    copies can differ, even in length. The index counts the rows that are left out too.
+    """
     tables = [schema.empty_table().select(columns or schema.names)]
     for path in paths:
         table = read_shard(path, columns or schema.names)
         if problem_ids is not None:
             table = table.filter(pc.field("problem_id").isin(list(problem_ids)))
         tables.append(table)
-    return pa.concat_tables(tables, promote_options="default").to_pandas()
+    frame = pa.concat_tables(tables, promote_options="default").to_pandas()
+    _, numbers = np.unique([path.name.partition("-")[2] for path in paths], return_inverse=True)
+    rows = frame[list(dict(KEY))].assign(shard=numbers.repeat([len(each) for each in tables[1:]]))
+    first = rows.groupby(list(dict(KEY)))["shard"].transform("min")
+    return frame.drop(index=rows.index[rows["shard"] != first])
 
 
 def write_shard(table: pa.Table, path: Path) -> None:
