@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
 from thinktrim.configs.sweep import REPLY_TOKENS
-from thinktrim.data.problems import Problem
+from thinktrim.data.problems import Problem, split_of
 from thinktrim.engines import Job, StopRule
 from thinktrim.errors import UserError
 from thinktrim.generation.jobs import Method, Outcome, Task
@@ -58,7 +58,12 @@ def reply_limit(path: Path, stage: str, budget: int) -> int:
 
 
 def describe_data(problems: Sequence[Problem]) -> str:
-    content = repr(sorted((p.id, p.answer or "", p.difficulty or "") for p in problems))
+    def row(problem: Problem) -> tuple[str, ...]:
+        # The id stands for a split that follows from the text, as it does in stored runs.
+        marked = () if problem.split == split_of(problem.text) else (problem.split,)
+        return problem.id, problem.answer or "", problem.difficulty or "", *marked
+
+    content = repr(sorted(map(row, problems)))
     return f"{len(problems)} problems ({digest(content.encode())})"
 
 

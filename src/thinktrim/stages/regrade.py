@@ -49,7 +49,11 @@ def regrade(config: GradeConfig, grader: Grader) -> pd.DataFrame:
 
 
 def _mended(problems: list[Problem], config: GradeConfig) -> list[Problem]:
-    golds = {problem.id: problem.answer for problem in load_problems(config.to(DataConfig))}
+    given = load_problems(config.to(DataConfig))
+    by_key = {problem.key: problem.answer for problem in given}
+    golds = {problem.id: by_key[problem.key] for problem in problems if problem.key in by_key}
+    # Under two system messages a problem has one key, and may have two answers.
+    golds |= {problem.id: problem.answer for problem in given}
     known = [problem for problem in problems if problem.id in golds]
     if not known:
         raise UserError(
