@@ -41,7 +41,9 @@ class Epochs(TrainerCallback):
     ) -> None:
         self.config, self.trainer, self.pupil = config, trainer, pupil
         self.lesson, self.on_progress = lesson, on_progress
-        self.base = pupil.score(None, lesson.validation, epoch_folder(config.out, 0) / "validation")
+        if (base := lesson.swept_scores(lesson.validation)) is None:
+            base = pupil.score(None, lesson.validation, epoch_folder(config.out, 0) / "validation")
+        self.base = base
         self.results: dict[int, Result] = {}
 
     def run(self) -> dict[int, Result]:

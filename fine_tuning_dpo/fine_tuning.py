@@ -1,16 +1,16 @@
 """Teach a model to think less. The same as `thinktrim dpo`."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from thinktrim.cli import script
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.model import Sampling
-from thinktrim.configs.options import flag
 from thinktrim.configs.sweep import BUDGETS
 from thinktrim.errors import UserError
 from thinktrim.models.adapters import check_targets
 from thinktrim.models.model import Identity, Model
+from thinktrim.report.conditions import FLAGGED, conditions, require_shared
 from thinktrim.store import latest
 from thinktrim.store.folders import RunFolder, predates, read_folder
 
@@ -36,11 +36,9 @@ def dpo(config: DpoConfig) -> RunFolder | None:
         config = replace(
             config, model=config.model or swept.name, style=config.style or swept.style
         )
-    if config.budget is None:
-        config = replace(config, budget=max(sweep.settings["budgets"] if sweep else BUDGETS))
     if config.validation_problems is None and predates(config.out, "dpo", "least_progress"):
         config = replace(config, validation_problems=500)  # the default when that run began
-    config = replace(config, **_sampling(config, sweep))
+    config = replace(config, **_conditions(config, sweep))
     model = Model(config)
     if sweep:
         swept.require(model.identity, f"The sweep {sweep.path}")
@@ -61,19 +59,14 @@ def _swept_with(sweep: RunFolder) -> Identity:
     return Identity(**sweep.facts["model"])
 
 
-def _sampling(config: DpoConfig, sweep: RunFolder | None) -> dict[str, Any]:
-    """The sweep's, or a saving could come from the sampling and not from the adapter."""
-    names = [setting.name for setting in fields(Sampling)]
-    given = {name: value for name in names if (value := getattr(config, name)) is not None}
+def _conditions(config: DpoConfig, sweep: RunFolder | None) -> dict[str, Any]:
+    """The sweep's, or a saving could come from them and not from the adapter."""
+    given = {name: value for name in FLAGGED if (value := getattr(config, name)) is not None}
     if sweep is None:
-        return asdict(Sampling(**given))
-    for name, value in given.items():
-        if value != sweep.settings[name]:
-            raise UserError(
-                f"The sweep {sweep.path} sampled with {flag(name)} {sweep.settings[name]}, not"
-                f" {value}; drop the flag, or sweep again with it."
-            )
-    return {name: sweep.settings[name] for name in names}
+        return asdict(Sampling()) | {"budget": max(BUDGETS)} | given
+    swept, remedy = conditions(sweep), "drop the flag, or sweep again with it"
+    require_shared(f"The sweep {sweep.path}", swept, "DPO", given, remedy)
+    return {name: swept[name] for name in FLAGGED}
 
 
 if __name__ == "__main__":

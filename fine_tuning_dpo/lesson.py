@@ -4,6 +4,8 @@ import hashlib
 import logging
 from dataclasses import dataclass
 
+import pandas as pd
+
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.model import Sampling
 from thinktrim.data.problems import Problem
@@ -12,8 +14,11 @@ from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.pairs import Pair, Pairing
 from thinktrim.fine_tuning_dpo.solutions import from_sweep, from_table
 from thinktrim.generation.thinking import Thinker
+from thinktrim.metrics import by_problem
 from thinktrim.models.model import Model
+from thinktrim.store.checkpoints import TRACE
 from thinktrim.store.folders import RunFolder
+from thinktrim.store.rollouts import Shards
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +35,14 @@ class Lesson:
     test: list[Problem]
     counts: dict[str, dict[str, int]]
     labelling_seconds: float | None  # unknown for solutions made elsewhere
+    # Each problem's scores at the largest budget of a prompted sweep. That is the policies' base,
+    # and the plain model, which is asked for no length, can be far from it.
+    full_budget: pd.DataFrame | None
+
+    def swept_scores(self, problems: list[Problem]) -> pd.DataFrame | None:
+        if self.full_budget is None:
+            return None
+        return self.full_budget.loc[sorted(problem.id for problem in problems)]
 
     def seen_texts(self) -> list[str]:
         """Validation problems choose the epoch, so they are not held out either."""
@@ -74,4 +87,11 @@ def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
     paired_ids = {pair.problem_id for pair in pairs}
     paired = [problem for problem in problems if problem.id in paired_ids]
     seconds = sweep.facts.get("seconds") if sweep else None
-    return Lesson(pairs, paired, validation, test, pairing.counts(), seconds)
+    return Lesson(pairs, paired, validation, test, pairing.counts(), seconds, _full_budget(sweep))
+
+
+def _full_budget(sweep: RunFolder | None) -> pd.DataFrame | None:
+    if sweep is None or sweep.settings["control"] != "prompted":
+        return None
+    rollouts = Shards(sweep).rollouts([*TRACE, "budget", "correct", "total_tokens"])
+    return by_problem(rollouts[rollouts["budget"] == rollouts["budget"].max()])

@@ -72,11 +72,14 @@ def _train(
         if chosen and lesson.test:  # being picked flatters the validation score
             adapter = epoch_folder(config.out, chosen)
             base = pupil.score(None, lesson.test, epoch_folder(config.out, 0) / "test")
+            if (swept := lesson.swept_scores(lesson.test)) is not None:
+                base = swept
             tested = Result.of(pupil.score(adapter, lesson.test, adapter / "test"), base)
     return {
         "checkpoints": [{"epoch": epoch} | asdict(result) for epoch, result in results.items()],
         "max_accuracy_loss": config.max_accuracy_loss,
         "confidence": CONFIDENCE,
+        "against_sweep": lesson.full_budget is not None,
         "chosen": chosen,
         "test": tested and asdict(tested),
         "verdict": verdict(results, chosen, tested, config.max_accuracy_loss),

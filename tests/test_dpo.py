@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import random
+import re
 import resource
 import shutil
 import subprocess
@@ -22,12 +23,16 @@ from transformers import AutoModelForCausalLM
 
 from thinktrim.cli import main
 from thinktrim.configs.model import ModelConfig
+from thinktrim.configs.serve import ServeConfig
 from thinktrim.data.problems import split_of
 from thinktrim.data.problems.splits import fingerprint
+from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
 from thinktrim.models.adapters import ADAPTER_FILES, learnt_from
 from thinktrim.models.model import Model
+from thinktrim.report.choice import token_share
+from thinktrim.serve.service import open_run
 from thinktrim.store import latest
 from thinktrim.store.folders import read_folder, write_folder
 
@@ -163,24 +168,30 @@ def test_from_a_sweep_to_an_adapter_that_evaluate_finds_shorter(
         assert tokens == pytest.approx(facts["test"][name], rel=0.1)
     assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
 
-    thinktrim("fit", "--recipe", "original", "--out", "fit")
+    thinktrim("fit", "--recipe", "original", "--max-accuracy-loss", 0.4, "--out", "fit")
     thinktrim("solve", "--out", "solved")
     said = thinktrim("report", sweep.path, "fit", "solved", out).out
-    assert "different points of accuracy: 2 for the static policy, 50 for DPO." in said
+    assert re.search("different points of accuracy: 40 for .*, 50 for DPO", said)
     assert "1 to 4 samples each" in Path("outputs/report/report.html").read_text()
     shutil.rmtree(out / "epochs" / str(facts["chosen"]) / "test")  # as after --no-test
     assert "DPO is left out" in thinktrim("report", sweep.path, out).out
     assert "DPO used" in thinktrim("report", sweep.path, out, "tokens").out
 
 
-def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
-    for name, problems in {"main": PROBLEMS[:80], "second": PROBLEMS[80:]}.items():
-        pd.DataFrame({"problem": problems, "answer": "7"}).to_csv(f"{name}.csv", index=False)
-    thinktrim(
-        *("run", "--model", talkers["r1"], "--data", "main.csv", "--transfer", "second.csv"),
-        *("--budgets", 40, "--samples", 3, "--recipe", "original", "--out", "run"),
-        *("--dpo", "--dpo-learning-rate", 0.01, "--max-accuracy-loss", 0.5),
-    )
+@pytest.fixture(scope="module")
+def with_dpo(talkers, tmp_path_factory):
+    """The folder of a `run --dpo`."""
+    flags = "--data main.csv --transfer second.csv --budgets 40 --samples 3 --recipe original"
+    flags += " --out run --dpo --dpo-learning-rate 0.01 --max-accuracy-loss 0.5"
+    with chdir(home := tmp_path_factory.mktemp("work")):
+        for name, problems in {"main": PROBLEMS[:80], "second": PROBLEMS[80:]}.items():
+            pd.DataFrame({"problem": problems, "answer": "7"}).to_csv(f"{name}.csv", index=False)
+        main(["run", "--model", str(talkers["r1"]), *flags.split()])
+    return home / "run"
+
+
+def test_run_sets_dpo_beside_the_policies_on_both_data_sets(with_dpo, thinktrim):
+    shutil.copytree(with_dpo, "run")
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["recommended"] == "DPO"
     for data_set in summary["data_sets"]:
@@ -194,6 +205,58 @@ def test_run_sets_dpo_beside_the_policies_on_both_data_sets(talkers, thinktrim):
     assert [each["arms"] for each in again["data_sets"]] == [
         each["arms"] for each in summary["data_sets"]
     ]
+
+
+def advised_and_served(thinktrim, run):
+    """Whether the report advises DPO, and whether the server takes its adapter."""
+    thinktrim("report", run, "--out", "page")
+    advised = json.loads(Path("page/summary.json").read_text())["recommended"]
+    return advised == "DPO", open_run(ServeConfig(run=run)).policy is None
+
+
+def test_what_was_advised_is_served(with_dpo, thinktrim):
+    run = shutil.copytree(with_dpo, Path("run"))
+    assert advised_and_served(thinktrim, run) == (True, True)
+    assert open_run(ServeConfig(run=run, type="static")).policy.kind == "static"
+    with pytest.raises(UserError, match="name a policy with --type"):
+        open_run(ServeConfig(run=run, reply="full"))
+    shutil.rmtree(run / "sweep")
+    assert open_run(ServeConfig(run=run)).thinker.model.config.adapter == (run / "dpo").resolve()
+
+
+@pytest.mark.parametrize("change", [{"loss_bound": 0.6}, {"tokens": 1000}])
+def test_an_older_adapter_that_is_unproven_or_longer_is_neither_advised_nor_served(
+    with_dpo, thinktrim, change
+):
+    run = shutil.copytree(with_dpo, Path("run"))
+    dpo, warning = read_folder(run / "dpo"), "The problems were too few to be sure."
+    del dpo.facts["confidence"], dpo.facts["against_sweep"]
+    dpo.record(checkpoints=[row | change for row in dpo.facts["checkpoints"]], verdict=[warning])
+    assert advised_and_served(thinktrim, run) == (False, False)
+    assert warning in thinktrim("report", run).out
+
+
+def test_after_a_prompted_sweep_dpo_has_the_policies_base(talkers, thinktrim):
+    pd.DataFrame({"problem": PROBLEMS, "answer": "7"}).to_csv("problems.csv", index=False)
+    model = ["--model", talkers["r1"], "--data", "problems.csv", "--engine", "transformers"]
+    thinktrim("sweep", *model, "--budgets", 10, 40, "--samples", 3)
+    relabelled = read_folder(latest.recall("sweep"))  # this model was never taught a length
+    relabelled.settings["control"] = "prompted"
+    relabelled.record()
+    thinktrim("dpo", *QUICK)
+    thinktrim("fit", "--no-states", "--out", "fit")
+    folders = [read_folder(path) for path in (latest.recall("sweep"), Path("fit"), OUT)]
+    sweep, fit, dpo = folders
+    largest = pd.read_parquet(sweep.path).query("budget == 40")
+    full = largest.groupby("split")[["total_tokens", "correct"]].mean()
+    (epoch,) = (row for row in dpo.facts["checkpoints"] if row["epoch"] == dpo.facts["chosen"])
+    for split, result in {"validation": epoch, "test": dpo.facts["test"]}.items():
+        assert [result["base_tokens"], result["base_accuracy"]] == pytest.approx(full.loc[split])
+    assert token_share(dpo, folders) == epoch["tokens"] / epoch["base_tokens"]
+
+    del dpo.facts["against_sweep"]  # as in a folder that was set against the plain model
+    policies_base = fit.facts["calibration"]["full"]["full_tokens"]
+    assert token_share(dpo, folders) == pytest.approx(epoch["tokens"] / policies_base)
 
 
 def test_too_few_problems_for_the_promise_leave_no_adapter(commands, undisturbed, thinktrim):
@@ -214,7 +277,8 @@ def test_dpo_samples_as_its_sweep_did(talkers, thinktrim, refusal, name, swept):
     thinktrim(
         "sweep", *model, "--data", "problems.csv", "--budgets", 40, "--samples", 3, flag, swept
     )
-    assert f"sampled with {flag} {swept}, not 0.6" in refusal("dpo", *QUICK, flag, 0.6)
+    assert f"ran with {flag} {swept} and DPO with 0.6" in refusal("dpo", *QUICK, flag, 0.6)
+    assert "thinking of 40 and DPO with 20" in refusal("dpo", *QUICK, "--budget", 20)
     thinktrim("dpo", *QUICK, "--epochs", 1)
     for scored in ("epochs/0/validation", "epochs/1/validation"):
         assert read_folder(OUT / scored).settings[name] == swept

@@ -142,7 +142,7 @@ def test_a_sweep_that_gives_dpo_no_pairs_still_gets_its_report(thinktrim, run, t
 
 
 def test_report_adds_runs_on_the_same_problems_and_refuses_others(thinktrim, refusal, run, tiny):
-    scoring = ["evaluate", "--model", tiny(seed=1), "--budget", 5]
+    scoring = ["evaluate", "--model", tiny(seed=1), "--budget", 30]
     thinktrim(*scoring, "--data", run.parent / "main.csv", "--out", "same")
     thinktrim(*scoring, "--data", "demo", "--limit", 3, "--out", "other")
     assert thinktrim("report", run, "same", "--out", "page").out.endswith("page/report.html\n")

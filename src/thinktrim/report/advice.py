@@ -5,23 +5,26 @@ from typing import Any
 from thinktrim.metrics import points
 from thinktrim.report.arms import POLICY_NAMES, Arm
 from thinktrim.report.arranging import ArmSet
+from thinktrim.report.choice import advised, token_share
 from thinktrim.report.scores import Score, named
 from thinktrim.store.folders import RunFolder
 
 SHOWN_ANSWERS = 3
 
 
-def recommended(arm_set: ArmSet) -> Arm | None:
+def recommended(arm_set: ArmSet, folders: list[RunFolder]) -> Arm | None:
     """Chosen in calibration: the scores in the report play no part.
 
     Arms that really generated come last, and are preferred to their replays.
     """
-    candidates = [arm for arm in reversed(arm_set.arms) if arm.recommended]
-    chosen = min(candidates, key=lambda arm: arm.token_share or 0, default=None)
+    run = advised([arm.recommended_by for arm in arm_set.arms if arm.recommended_by], folders)
+    chosen = next((a for a in reversed(arm_set.arms) if run and a.recommended_by is run), None)
     return None if _never_right(arm_set) and chosen is arm_set.arms[0] else chosen
 
 
-def advice(arm_set: ArmSet, scores: list[Score], chosen: Arm | None) -> str:
+def advice(
+    arm_set: ArmSet, scores: list[Score], chosen: Arm | None, folders: list[RunFolder]
+) -> str:
     if chosen is None and _never_right(arm_set):
         rows = arm_set.arms[0].rollouts.drop_duplicates("problem_id")[:SHOWN_ANSWERS]
         answers = zip(rows["problem_id"], rows["prediction"].fillna(""), strict=True)
@@ -30,9 +33,9 @@ def advice(arm_set: ArmSet, scores: list[Score], chosen: Arm | None) -> str:
             for problem, answer in answers
         )
         return f"none, since the model got no problem right. It answered {shown}."
-    if chosen is None:
+    if chosen is None or chosen.recommended_by is None:
         return "none, since no method here was calibrated on validation problems."
-    if chosen is arm_set.arms[0] or (chosen.token_share or 0) >= 1:
+    if chosen is arm_set.arms[0] or token_share(chosen.recommended_by, folders) >= 1:
         return "keep the full budget."
     said = f"use {named(chosen.name)}, which met the target best in calibration."
     doubts = _doubts(chosen, scores)

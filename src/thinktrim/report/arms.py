@@ -11,8 +11,10 @@ from thinktrim.configs.fit import MAX_ACCURACY_LOSS
 from thinktrim.grading import Grader
 from thinktrim.grading.agreement import same_answers
 from thinktrim.metrics import by_problem
+from thinktrim.report.choice import keeps_promise
+from thinktrim.report.sources import dpo_behind, find, sweep_behind
 from thinktrim.store.checkpoints import DECISIONS, TRACE, settled, stopped_at
-from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
+from thinktrim.store.folders import RunFolder
 from thinktrim.store.rollouts import Shards, read_shard
 
 POLICY_NAMES = {
@@ -36,10 +38,9 @@ class Arm:
     full_reply: bool = False
     training_seconds: float | None = None  # labelling included
     checks: float = 0  # passes through the regressor for each solution
-    token_share: float | None = None  # of the full budget's, on the problems that calibrated it
     allowed_loss: float | None = None
     promises_changes: bool = False  # its promise is on answers that change, not on accuracy
-    recommended: bool = False  # by its own fit
+    recommended_by: RunFolder | None = None  # its own fit or DPO run
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -47,9 +48,7 @@ class Arm:
         return by_problem(self.rollouts).join(means)
 
     def calibrated_by(self, fit: RunFolder) -> None:
-        if calibration := fit.facts["calibration"].get(self.policy):
-            self.token_share = (calibration["tokens"] or 1) / (calibration["full_tokens"] or 1)
-        self.recommended = fit.facts["recommended"] == self.policy
+        self.recommended_by = fit if fit.facts["recommended"] == self.policy else None
         self.promises_changes = not fit.settings.get("gold", True)
         if fit.settings["mean_tokens"] is None:
             self.allowed_loss = fit.settings["max_accuracy_loss"] or MAX_ACCURACY_LOSS
@@ -58,7 +57,7 @@ class Arm:
 def sweep_arms(
     sweep: RunFolder, rollouts: pd.DataFrame, folders: list[RunFolder], grader: Grader, first: bool
 ) -> list[Arm]:
-    shards, fit = Shards(sweep), _find(folders, "fit", "trained_on", sweep.facts["id"])
+    shards, fit = Shards(sweep), find(folders, "fit", "trained_on", sweep.facts["id"])
     *smaller, largest = shards.budgets
     full = rollouts[rollouts["budget"] == largest]
     arms = [Arm(f"Full budget ({largest:,})", "base" if first else "method", full, "full")]
@@ -112,38 +111,18 @@ def generated_arm(
             arm.checks = 1
         elif every:
             arm.checks = (rollouts["thinking_tokens"] // every).mean()
-        if fit := _find(folders, "fit", "regressor", folder.settings["regressor"]):
-            arm.training_seconds = _seconds(
-                fit, _find(folders, "sweep", "id", fit.facts["trained_on"])
-            )
+        if fit := find(folders, "fit", "regressor", folder.settings["regressor"]):
+            arm.training_seconds = _seconds(fit, sweep_behind(fit, folders))
             arm.calibrated_by(fit)
-            arm.recommended &= arm.full_reply == (fit.settings.get("reply") == "full")
+            if arm.full_reply != (fit.settings.get("reply") == "full"):
+                arm.recommended_by = None
     elif adapter := folder.facts["model"]["adapter"]:
         arm.name = f"Adapter {Path(adapter).name}"
-        if dpo := _dpo_behind(Path(adapter), folder, folders):
-            (best,) = (
-                row for row in dpo.facts["checkpoints"] if row["epoch"] == dpo.facts["chosen"]
-            )
-            arm.name, arm.recommended = "DPO", True
+        if dpo := dpo_behind(folder, folders):
+            arm.name, arm.recommended_by = "DPO", dpo if keeps_promise(dpo) else None
             arm.allowed_loss = dpo.facts["max_accuracy_loss"]
-            arm.token_share = best["tokens"] / best["base_tokens"]
             arm.training_seconds = dpo.facts["seconds"] + (dpo.facts["labelling_seconds"] or 0)
     return arm
-
-
-def _dpo_behind(adapter: Path, scored: RunFolder, folders: list[RunFolder]) -> RunFolder | None:
-    """The DPO run that chose this adapter: it holds either scores of it, or the adapter."""
-    weights = scored.settings["adapter_weights"]  # unlike its path, these survive a move
-    alike = [each for each in folders if each.settings.get("adapter_weights") == weights]
-    above = {parent for each in alike for parent in each.path.resolve().parents}
-    holders = [other for other in folders if other.path.resolve() in above]
-    if (adapter / MANIFEST).exists():
-        holders.append(read_folder(adapter))
-    return next((run for run in holders if run.stage == "dpo" and run.facts.get("chosen")), None)
-
-
-def _find(folders: list[RunFolder], stage: str, fact: str, value: object) -> RunFolder | None:
-    return next((f for f in folders if f.stage == stage and f.facts.get(fact) == value), None)
 
 
 def _seconds(*folders: RunFolder | None) -> float:

@@ -16,11 +16,14 @@ from thinktrim.grading import Grader
 from thinktrim.grading.boxes import CLOSE, FINAL_ANSWER
 from thinktrim.report.advice import advice, calibrations, recommended
 from thinktrim.report.arms import Arm
-from thinktrim.report.arranging import ArmSet, arrange, gather
+from thinktrim.report.arranging import ArmSet, arrange
 from thinktrim.report.charts import COLOURS, GREY, MARKERS, chart
+from thinktrim.report.choice import keeps_promise
 from thinktrim.report.distillation import write_distillation
+from thinktrim.report.held_out import adapter_record
 from thinktrim.report.page import write_page
 from thinktrim.report.scores import Score, finding, named, score
+from thinktrim.report.sources import dpo_behind, gather
 from thinktrim.store.files import write_json
 from thinktrim.store.folders import FORMAT, RunFolder
 
@@ -45,7 +48,7 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
         arm_sets = arrange(folders, grader)
     scores = [[score(arm, arm_set) for arm in arm_set.arms] for arm_set in arm_sets]
     fits = [folder for folder in folders if folder.stage == "fit"]
-    chosen = recommended(arm_sets[0])
+    chosen = recommended(arm_sets[0], folders)
     sections = [
         _section(arm_set, each, chosen) for arm_set, each in zip(arm_sets, scores, strict=True)
     ]
@@ -53,7 +56,7 @@ def write_report(folders: list[RunFolder], out: Path) -> str:
         "format": FORMAT,
         "finding": sections[0]["finding"],
         "recommended": chosen and chosen.name,
-        "advice": advice(arm_sets[0], scores[0], chosen),
+        "advice": advice(arm_sets[0], scores[0], chosen, folders),
         "demonstration": any(folder.facts.get("demonstration") for folder in folders),
         "notes": list(dict.fromkeys(_notes(folders, arm_sets[0]))),
         "calibration": calibrations(fits[0]) if fits else [],
@@ -111,17 +114,28 @@ def _notes(folders: list[RunFolder], arm_set: ArmSet) -> Iterator[str]:
             )
             notes = (facts["calibration"].get(name, {}).get("note") for name in names)
             yield from islice(filter(None, notes), 1)
-        if folder.stage == "dpo" and not facts.get("chosen"):
-            yield from (f"DPO: {line}" for line in facts.get("verdict", ["it is unfinished."]))
-        elif folder.stage == "dpo" and not any(arm.name.startswith("DPO") for arm in arm_set.arms):
-            yield (
-                f"DPO is left out: score {folder.path} with `thinktrim evaluate --adapter`, and add"
-                " the folder that it writes."
-            )
-    losses = {a.name: a.allowed_loss for a in arm_set.arms if a.recommended and a.allowed_loss}
+        if folder.stage == "dpo":
+            yield from _dpo_notes(folder, arm_set)
+    for scored in arm_set.folders:
+        if adapter_record(scored, folders) is None and not dpo_behind(scored, folders):
+            adapter = scored.facts["model"]["adapter"]
+            yield f"Nothing records what {adapter} learnt from, so it may have seen these problems."
+    rivals = [arm for arm in arm_set.arms if arm.recommended_by and arm.policy != "full"]
+    losses = {arm.name: arm.allowed_loss for arm in rivals if arm.allowed_loss}
     if len(set(losses.values())) > 1:
         each = (f"{loss * 100:g} for {named(name)}" for name, loss in losses.items())
         yield f"The methods were allowed to lose different points of accuracy: {', '.join(each)}."
+
+
+def _dpo_notes(dpo: RunFolder, arm_set: ArmSet) -> Iterator[str]:
+    yield " ".join(["DPO:", *dpo.facts["verdict"]])
+    if dpo.facts["chosen"] and not keeps_promise(dpo):
+        yield "DPO is not recommended, since the bound on its loss is more than was allowed."
+    if dpo.facts["chosen"] and not any(arm.name.startswith("DPO") for arm in arm_set.arms):
+        yield (
+            f"DPO is left out: score {dpo.path} with `thinktrim evaluate --adapter`, and add the"
+            " folder that it writes."
+        )
 
 
 def _levels(base: Score) -> list[str]:

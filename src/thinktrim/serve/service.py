@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from math import isinf
 from pathlib import Path
 
-from thinktrim.configs.languages import LANGUAGES, Language
+from thinktrim.configs.languages import LANGUAGES, Language, check_language
 from thinktrim.configs.model import Sampling
 from thinktrim.configs.serve import NO_POLICY, NO_THINKING, ServeConfig
 from thinktrim.configs.sweep import BUDGETS
@@ -16,6 +16,8 @@ from thinktrim.generation.thinking import Thinker
 from thinktrim.models.model import ADAPTER_FILES, Identity, Model, check_adapter
 from thinktrim.regressor.policy import Policy
 from thinktrim.regressor.storage import FILE, load_regressor
+from thinktrim.report.choice import advised
+from thinktrim.report.sources import parts_present
 from thinktrim.rp_opsd.views import ask
 from thinktrim.store.folders import MANIFEST, RunFolder, read_folder
 
@@ -59,9 +61,7 @@ class LanguageThinker(Thinker):
 
 def open_run(config: ServeConfig) -> Service:
     """Finds every mistake that it can; no weights are loaded."""
-    places = (config.run, config.run / FILE, config.run / "regressor" / FILE)
-    regressor = next(filter(Path.is_file, places), None)
-    service = _with_policy(config, regressor) if regressor else _with_adapter(config)
+    service = _chosen_service(config)
     thinker, model = service.thinker, service.thinker.model
     solution = thinker.cap(service.budget) + thinker.answer_room
     if solution >= model.context:
@@ -72,6 +72,20 @@ def open_run(config: ServeConfig) -> Service:
     # An engine sets memory aside for the whole context, so what no request can reach is cut off.
     model.context = min(model.context, service.longest_prompt + solution + thinker.reply_tokens)
     return replace(service, longest_prompt=min(service.longest_prompt, model.context - solution))
+
+
+def _chosen_service(config: ServeConfig) -> Service:
+    parts = [] if config.type else parts_present(config.run)
+    if (best := advised(parts, parts)) and best.stage == "dpo":
+        if config.adapter or config.reply:
+            raise UserError(
+                f"{config.run} advises DPO's adapter, which takes no --reply or --adapter; drop"
+                " them, or name a policy with --type."
+            )
+        return _with_adapter(replace(config, run=best.path))
+    places = (config.run, config.run / FILE, config.run / "regressor" / FILE)
+    regressor = next(filter(Path.is_file, places), None)
+    return _with_policy(config, regressor) if regressor else _with_adapter(config)
 
 
 def _with_policy(config: ServeConfig, path: Path) -> Service:
@@ -103,10 +117,17 @@ def _with_adapter(config: ServeConfig) -> Service:
     trained.require(model.identity, "The adapter")
     thinker = Thinker.recorded(model, run.settings)
     if run.stage == "distill":
-        language = LANGUAGES[run.settings["language"]]
-        thinker = LanguageThinker(model, thinker.sampling, language=language)
+        thinker = LanguageThinker(model, thinker.sampling, language=_language(run))
     budget = run.settings.get("budget", max(BUDGETS)) if config.budget is None else config.budget
     return Service(thinker, budget, config.max_prompt_tokens)
+
+
+def _language(distilled: RunFolder) -> Language:
+    """The prompts that it was trained on, whatever configs/ holds here. 0.1.0 kept only a code."""
+    if prompts := distilled.facts.get("prompts"):
+        return Language(**prompts)
+    check_language(distilled.settings["language"])
+    return LANGUAGES[distilled.settings["language"]]
 
 
 def _find_adapter(path: Path) -> tuple[RunFolder, Path]:

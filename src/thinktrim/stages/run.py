@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from thinktrim.configs.data import DEMO_DATA, DataConfig
+from thinktrim.configs.data import DEMO_DATA
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.fit import MAX_ACCURACY_LOSS, FitConfig
@@ -19,13 +19,17 @@ from thinktrim.engines import has_gpu
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.fine_tuning import dpo
 from thinktrim.fine_tuning_dpo.lesson import NothingToLearn
+from thinktrim.models.adapters import learnt_from
 from thinktrim.models.model import Model
 from thinktrim.regressor.fit import fit
 from thinktrim.regressor.solve import solve
 from thinktrim.regressor.storage import FILE, Regressor
 from thinktrim.report import comparison
+from thinktrim.report.held_out import Learnt
+from thinktrim.report.sources import TRANSFER
 from thinktrim.stages.evaluate import evaluate
 from thinktrim.stages.sweep import sweep
+from thinktrim.stages.transfer import transfer_problems
 from thinktrim.store import latest
 from thinktrim.store.folders import write_folder
 
@@ -46,13 +50,8 @@ def main(config: RunConfig) -> None:
     if demonstration:
         log.info("This is a demonstration on generated problems; --model and --data take your own.")
 
-    second = (
-        load_problems(
-            DataConfig(data=config.transfer, limit=config.limit), need_answers=config.gold
-        )
-        if config.transfer
-        else []
-    )
+    second = transfer_problems(config)
+    _require_held_out(config, problems, tests, second)
 
     swept, fitted, notes = config.sweep or out / "sweep", out / "regressor", []
     with Model(config) as model, write_folder(out, "run", {}) as folder:
@@ -61,11 +60,11 @@ def main(config: RunConfig) -> None:
         regressor = fit(config.to(FitConfig, sweep=swept, out=fitted))
         parts = [swept, fitted, *_solve(config, model, tests, regressor, fitted, out)]
         if second:
-            parts.append(out / "transfer" / "sweep")
+            parts.append(out / TRANSFER / "sweep")
             alike = {"budgets": tuple(regressor.budgets), "max_budget": None}
             alike |= {"every": regressor.settings["every"]}
             sweep(config.to(SweepConfig, generated_dir=parts[-1], **alike), model, second)
-            parts += _solve(config, model, second, regressor, fitted, out / "transfer")
+            parts += _solve(config, model, second, regressor, fitted, out / TRANSFER)
         if config.dpo:
             model.close()  # training needs the memory
             try:
@@ -77,6 +76,19 @@ def main(config: RunConfig) -> None:
     latest.remember("sweep", swept)
     latest.remember("regressor", fitted)
     comparison.main(ReportConfig(runs=(out,), out=out))
+
+
+def _require_held_out(
+    config: RunConfig, problems: list[Problem], tests: list[Problem], second: list[Problem]
+) -> None:
+    """The report would refuse these too, but only after all the work."""
+    learnt = Learnt.of(problems, learnt_from(config.adapter) if config.adapter else None)
+    for name, scored in [(config.data, tests), (config.transfer, second)]:
+        if scored and not learnt.held_out(scored):
+            raise UserError(
+                f"{name} has no problem to test on, since the policies or the adapter learn from"
+                " them all; use other problems."
+            )
 
 
 def _solve(
@@ -120,7 +132,7 @@ def _dpo(
         EvaluateConfig,
         adapter=training.out,
         budget=budget,
-        out=out / "transfer" / "dpo",
+        out=out / TRANSFER / "dpo",
     )
     with Model(scoring) as model:
         evaluate(scoring, model, second)
