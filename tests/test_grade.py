@@ -16,6 +16,7 @@ import pytest
 from benchmarks import commands
 from tests.test_sweep import fail_after, states, table
 from thinktrim.configs.data import TABLE_SUFFIXES
+from thinktrim.configs.fit import TargetConfig
 from thinktrim.configs.model import ModelConfig
 from thinktrim.data.tables import read_table, write_table
 from thinktrim.fine_tuning_dpo.solutions import from_sweep
@@ -234,9 +235,9 @@ def test_a_new_run_is_whole_and_the_old_one_is_untouched(thinktrim, tiny, run):
     shutil.rmtree(run)
     shutil.rmtree("hidden")
     new = read_folder(Path("new"), "sweep")
-    curves, traces = read_sweep(new)
+    curves, traces = read_sweep(new, TargetConfig())
     assert curves.accuracy[:, 0].any()
-    assert traces.correct[:, 0].any()
+    assert traces.checkpoints["correct"].any()
     assert {problem.answer for problem in from_sweep(new)} == {"5"}
     assert "Fixed 5" in [arm.name for arm in arrange([new], Grader())[0].arms]
     shards = Shards(new).names()

@@ -22,9 +22,9 @@ from thinktrim.regressor.replay import NEVER, Replay
 from thinktrim.regressor.storage import FILE, load_regressor
 from thinktrim.store.checkpoints import pick_budgets, settled
 
-# It dawdles and then answers 7, which is right for two sums in three.
+# It dawdles and then answers 7, which is right for half of these.
 STORED = Path(__file__).parent / "fixtures" / "format_1"
-SUMS = [(a, b) for a in range(-40, 40) for b in (7 - a, 7 - a if a % 2 else 9 - a, 8 + a)]
+SUMS = [(a, b) for a in range(-40, 40) for b in (7 - a, 9 - a)]
 MODEL = ["--model", str(STORED / "model"), "--engine", "transformers"]
 TARGET = ["--max-accuracy-loss", "0.1"]
 
