@@ -6,16 +6,18 @@ Each way is the `solve` stage, grading and writing included. Its folder is kept 
 
 import argparse
 import json
-import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from thinktrim.configs.solve import SolveConfig
+from thinktrim.data.problems import Problem
 from thinktrim.engines import run_jobs
 from thinktrim.models.model import Model
 from thinktrim.regressor.policy import Policy
 from thinktrim.regressor.solve import held_out, solve
 from thinktrim.regressor.storage import FILE, load_regressor
+from thinktrim.store.folders import read_folder
 
 WAYS = {
     "full-thinking": SolveConfig(type="full", reply="answer"),
@@ -24,28 +26,30 @@ WAYS = {
 }
 
 
+def time_way(name: str, run: Path, model: Model, problems: list[Problem]) -> dict[str, Any]:
+    config = replace(WAYS[name], regressor=run / "regressor" / FILE, out=run / "timed" / name)
+    assert config.regressor and config.out
+    if config.out.exists():
+        raise SystemExit(f"{config.out} would be resumed and not timed; delete it.")
+    rollouts = solve(config, model, problems, load_regressor(config.regressor))
+    means = rollouts[["correct", "total_tokens", "thinking_tokens", "trial_tokens"]].mean()
+    return {"way": name, "seconds": read_folder(config.out).facts["seconds"]} | means.to_dict()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stopping", description=__doc__)
     parser.add_argument("run", type=Path, help="a folder that `thinktrim run` wrote")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     given = parser.parse_args()
-    regressor = load_regressor(path := given.run / "regressor" / FILE)
+    regressor = load_regressor(given.run / "regressor" / FILE)
     problems = held_out(regressor)
-    if done := [name for name in given.ways if (given.run / "timed" / name).exists()]:
-        parser.error(f"{given.run / 'timed' / done[0]} would be resumed, not timed; delete it")
-
     with Model(regressor.fill_in(SolveConfig())) as model:
         thinker = Policy.of(regressor, "full", model).thinker
         thinker.reserve(problems, regressor.budgets[-1])
         warm_up = (thinker.solve(problem, 8, 0) for problem in problems[:8])
         list(run_jobs(model.engine, warm_up))  # compiles the sampler, which no way should pay for
         for name in given.ways:
-            config = replace(WAYS[name], regressor=path, out=given.run / "timed" / name)
-            started = time.perf_counter()
-            rollouts = solve(config, model, problems, regressor)
-            figures = {"way": name, "seconds": time.perf_counter() - started}
-            means = rollouts[["correct", "total_tokens", "thinking_tokens", "trial_tokens"]].mean()
-            print(json.dumps(figures | means.to_dict()), flush=True)
+            print(json.dumps(time_way(name, given.run, model, problems)), flush=True)
 
 
 if __name__ == "__main__":

@@ -187,16 +187,19 @@ def swept(tiny, tmp_path_factory):
     """Each solution answers with the length of its thinking. Every gold is 77, or 5 once mended."""
     home = tmp_path_factory.mktemp("swept")
 
-    describe = tabulation._describe
+    def boxing(describe):
+        def boxed(solution_or_stop):
+            row = describe(solution_or_stop)
+            text = rf"\boxed{{{row.get('thinking_tokens')}}}"
+            return row | {"ids": prompter.encode(text)} if "ids" in row else row
 
-    def boxing(solution, *skipped):
-        text = rf"\boxed{{{solution.thinking_tokens}}}"
-        return describe(solution, *skipped) | {"ids": prompter.encode(text)}
+        return boxed
 
     prompter = Model(ModelConfig(model=str(tiny()))).prompter
     with chdir(home), pytest.MonkeyPatch.context() as patch:
         patch.setattr(generation, "SHARD_TASKS", 4)
-        patch.setattr(tabulation, "_describe", boxing)
+        for name in ("_describe", "_describe_stop"):
+            patch.setattr(tabulation, name, boxing(getattr(tabulation, name)))
         for name, gold in {"in.jsonl": 77, "mended.jsonl": 5}.items():
             lines([{"problem": f"What is {n} + 1?", "answer": gold} for n in range(12)], name)
         flags = ["--out", "run", "--hidden-dir", "hidden", "--batch-size", 4]

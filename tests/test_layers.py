@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 METHODS = {"regressor", "fine_tuning_dpo", "rp_opsd"}
 # A folder may import the folders of the layers above it in this list.
 LAYERS = [
-    {"configs"},
+    {"configs", "__version__"},
     {"errors"},
     {"grading", "metrics", "store", "data"},
     {"models", "engines"},

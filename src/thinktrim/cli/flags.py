@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 
+from thinktrim import __version__
 from thinktrim.cli.commands import COMMANDS
 from thinktrim.configs.options import Config, flag
 from thinktrim.data.hub import typed_path
@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
 def parse(arguments: Sequence[str] | None) -> tuple[str, Config]:
     """The command's name and its settings."""
     parser = Parser(prog="thinktrim", description=import_module("thinktrim").__doc__)
-    parser.add_argument("--version", action="version", version=f"thinktrim {version('thinktrim')}")
+    parser.add_argument("--version", action="version", version=f"thinktrim {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (settings, _) in COMMANDS.items():
         kind = resolve_name(f"thinktrim.configs.{settings}")
