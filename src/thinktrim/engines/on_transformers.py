@@ -23,6 +23,9 @@ from thinktrim.models.sizing import token_bytes
 from thinktrim.models.weights import describe
 
 PREFILL_TOKENS = 768  # a pass this size keeps a CPU busy, and its sorted rows need little padding
+USUAL_REPLY_TOKENS = 512  # planned for past the budget; a longer reply may preempt other rows
+# Every slot is as wide as the longest row. Past this width, a batch must fill a share of them.
+FREE_WIDTH, LEAST_FILL = 2048, 0.25
 
 
 @dataclass
@@ -47,6 +50,7 @@ class TransformersEngine:
         self.cache_argument = "cache" if renamed else "past_key_values"
         self.waiting: deque[Request] = deque()
         self.rows: list[Row] = []
+        self.preempted: dict[Request, int] = {}  # the tickets of those that are waiting again
         self.forget()
 
     def forget(self) -> None:
@@ -78,6 +82,7 @@ class TransformersEngine:
 
     @torch.inference_mode()
     def step(self) -> list[Request]:
+        self._preempt()
         states = [self._forward(0, len(self.rows))] if self.rows else []
         states += self._admit()
         if not states:
@@ -91,6 +96,13 @@ class TransformersEngine:
                 finished.append(self._release(slot))
         return finished
 
+    def _preempt(self) -> None:
+        """When rows outgrow the KV cache, the shortest wait, to be prefilled again."""
+        while len(self.rows) > 1 and len(self.rows) * self._longest() > self.cache_tokens:
+            row = self._vacate(min(range(len(self.rows)), key=lambda slot: self.rows[slot].cached))
+            self.preempted[row.request] = row.ticket
+            self.waiting.appendleft(row.request)
+
     def _admit(self) -> list[torch.Tensor]:
         """Gives waiting requests slots, and returns the states at the ends of their prompts."""
         states = []
@@ -103,28 +115,35 @@ class TransformersEngine:
         if free < self.batch_size // 8 and not states:
             return []
         newcomers: list[Request] = []
-        longest = max((_length(row.request) for row in self.rows), default=0)
+        lengths = [_planned_length(row.request) for row in self.rows]
         while self.waiting and len(newcomers) < free:
-            longest = max(longest, _length(self.waiting[0]))
-            others = len(self.rows) + len(newcomers)
-            if others and (others + 1) * longest > self.cache_tokens:
+            lengths.append(_planned_length(self.waiting[0]))
+            if len(lengths) > 1 and not self._fit_together(lengths):
                 break
             newcomers.append(self.waiting.popleft())
         return states + self._prefill(newcomers)
+
+    def _fit_together(self, lengths: list[int]) -> bool:
+        worthwhile = max(self.batch_size * FREE_WIDTH, sum(lengths) / LEAST_FILL)
+        return len(lengths) * max(lengths) <= min(self.cache_tokens, worthwhile)
+
+    def _longest(self) -> int:
+        return max((len(row.tokens) for row in self.rows), default=0)
 
     def _prefill(self, requests: list[Request]) -> list[torch.Tensor]:
         arrivals = []
         for request in requests:
             known, saved = (request.parent and request.parent.cache) or self.opening or ([], [])
             tokens = request.prompt + request.ids
-            ticket = self.monitor.admit(Terms.of(request, self.markers))
+            if (ticket := self.preempted.pop(request, None)) is None:
+                ticket = self.monitor.admit(Terms.of(request, self.markers))
             row = Row(request, ticket, tokens, shared_length(known, tokens[:-1]))
             arrivals.append((row, saved))
         arrivals.sort(key=lambda arrival: arrival[0].cached - len(arrival[0].tokens))
 
         start = len(self.rows)
         self.rows += [row for row, _ in arrivals]
-        self.cache.reserve(len(self.rows), max((len(row.tokens) for row in self.rows), default=0))
+        self.cache.reserve(len(self.rows), self._longest())
         for slot, (row, saved) in enumerate(arrivals, start):
             if row.cached:
                 self.cache.fill(slot, saved, row.cached)
@@ -133,30 +152,33 @@ class TransformersEngine:
         while start < len(self.rows):
             widest = len(self.rows[start].tokens) - self.rows[start].cached
             stop = min(len(self.rows), start + max(1, PREFILL_TOKENS // widest))
+            # In chunks, as a pass's attention mask grows with the square of its tokens.
+            for _ in range((widest - 1) // PREFILL_TOKENS):
+                self._forward(start, stop)
             states.append(self._forward(start, stop))
             start = stop
         return states
 
     def _forward(self, start: int, stop: int) -> torch.Tensor:
-        """Runs the uncached tokens of these slots, and returns their last tokens' states.
+        """Runs a chunk of these slots' uncached tokens, and returns their last tokens' states.
 
         Each row has two: the last layer's and the middle layer's.
         """
         rows, device = self.rows[start:stop], self.model.device
-        fresh = [row.tokens[row.cached :] for row in rows]
+        fresh = [row.tokens[row.cached : row.cached + PREFILL_TOKENS] for row in rows]
         span = max(map(len, fresh))
         # Padding is on the right: no real token attends to it, and later tokens overwrite it.
         ids = torch.tensor([tokens + [0] * (span - len(tokens)) for tokens in fresh], device=device)
         positions = torch.tensor([[row.cached] for row in rows], device=device)
         positions = positions + torch.arange(span, device=device)
         width = max(row.cached for row in rows) + span
-        self.cache.reserve(stop, width)
+        self.cache.reserve(len(self.rows), max(width, self._longest()))
         self.cache.aim(start, positions, width)
 
-        behind = positions[:, None, :, None] - torch.arange(width, device=device)
-        mask: Any = behind >= 0
+        queries, keys = positions[:, None, :, None], torch.arange(width, device=device)
+        mask: Any = keys <= queries
         if self.window:
-            sliding = mask & (behind < self.window)
+            sliding = mask & (keys > queries - self.window)
             mixed = getattr(self.model.config, "layer_types", None)
             mask = {"full_attention": mask, "sliding_attention": sliding} if mixed else sliding
         middle: list[Any] = []
@@ -168,8 +190,8 @@ class TransformersEngine:
                 use_cache=True,
                 **{self.cache_argument: self.cache},
             ).last_hidden_state
-        for row in rows:
-            row.cached = len(row.tokens)
+        for row, tokens in zip(rows, fresh, strict=True):
+            row.cached += len(tokens)
         last = range(len(rows)), [len(tokens) - 1 for tokens in fresh]
         return torch.stack([states[last], residual_stream(middle[0])[last].to(states)], dim=1)
 
@@ -195,20 +217,25 @@ class TransformersEngine:
         return row.tokens[: row.cached], saved
 
     def _release(self, slot: int) -> Request:
-        """Frees a slot by moving the last row into it."""
         request = self.rows[slot].request
         request.signals = self.monitor.release(self.rows[slot].ticket, len(request.ids))
         if request.forkable:
             request.cache = self._save(slot)
+        return self._vacate(slot).request
+
+    def _vacate(self, slot: int) -> Row:
+        """Frees a slot by moving the last row into it."""
+        row = self.rows[slot]
         last = self.rows.pop()
         if slot < len(self.rows):
             self.rows[slot] = last
             self.cache.fill(slot, self.cache.view(len(self.rows), last.cached), last.cached)
-        return request
+        return row
 
 
-def _length(request: Request) -> int:
-    return len(request.prompt) + request.max_tokens
+def _planned_length(request: Request) -> int:
+    likely = max(request.budget or 0, len(request.ids)) + USUAL_REPLY_TOKENS
+    return len(request.prompt) + min(likely, request.max_tokens)
 
 
 def _noise(row: Row) -> torch.Generator:

@@ -17,12 +17,14 @@ class SlotCache(DynamicCache):
         self.slots = self.columns = 0
 
     def reserve(self, slots: int, columns: int) -> None:
+        """What lies beyond these may go, or every slot would stay as wide as the longest row."""
         if slots <= self.slots and columns <= self.columns:
             return
-        self.slots, self.columns = max(slots, self.slots), max(-(-columns // 64) * 64, self.columns)
+        self.slots, self.columns = slots, -(-columns // 64) * 64
         for layer, old in enumerate(self.buffers):
+            kept = old[:, : self.slots, :, : self.columns]
             self.buffers[layer] = self._empty(old[0])
-            self.buffers[layer][:, : old.shape[1], :, : old.shape[3]] = old
+            self.buffers[layer][:, : kept.shape[1], :, : kept.shape[3]] = kept
 
     def _empty(self, like: torch.Tensor) -> torch.Tensor:
         return like.new_zeros(2, self.slots, like.shape[1], self.columns, like.shape[3])
