@@ -12,6 +12,7 @@ DROPOUT = 0.2
 CONFIDENCE = 0.9  # of the one-sided bound on the accuracy lost
 MAX_ACCURACY_LOSS = 0.02
 MAX_CURVE_VALUES = 400_000_000  # about 100,000 states of 4,096
+LAST_LAYER = -1  # after the final norm; the only layer whose states a static policy is given
 THRESHOLD = 0.5  # the original rule takes the smallest budget whose chance passes this
 
 # The dynamic policy's probe and decision are logistic regressions.
@@ -83,6 +84,11 @@ class FitConfig(TargetConfig):
     curves: Path | None = option(
         None, "a Parquet file of labels made elsewhere, in its place", existing=True
     )
+    layer: int | None = option(
+        None,
+        "the index in transformers' `hidden_states` of the states in --curves; `solve` and `serve`"
+        f" need {LAST_LAYER}, the last",
+    )
     out: Path = option(Path(), "the folder for regressor.pkl and predictions.parquet")
     overwrite: bool = option(False, "replace a regressor that was fitted with other settings")
     seed: int = option(0, "the seed of every random choice", within=(0, 2**31 - 1))
@@ -91,5 +97,7 @@ class FitConfig(TargetConfig):
         super().__post_init__()
         if self.sweep and self.curves:
             raise UserError("--sweep and --curves both name the labels; give one.")
+        if self.layer is not None and not self.curves:
+            raise UserError("--layer describes the states in --curves; drop it for a sweep.")
         if self.curves and not (self.states and self.gold):
             raise UserError("--curves holds only states and accuracies; drop the --no- flag.")

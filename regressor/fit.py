@@ -70,7 +70,9 @@ def fit(config: FitConfig) -> Regressor:
             recommended=cast(PolicyName, recommend(fitted, curves, config)),
             model=Identity(**sweep.facts["model"]) if sweep else None,
             sweep=str(sweep.path.resolve()) if sweep else None,
-            settings=sweep.settings | {"id": sweep.facts["id"]} if sweep else {},
+            settings=sweep.settings | {"id": sweep.facts["id"]}
+            if sweep
+            else {"layer": config.layer},
             baselines=policies,
             reply=config.reply,
         )
@@ -92,7 +94,7 @@ def _settings(config: FitConfig, curves: Curves) -> dict[str, Any]:
     graded = curves.accuracy if config.gold else b""
     flags = ("max_accuracy_loss", "mean_tokens", "recipe", "seed", "gold", "states", "reply")
     settings = {"labels": digest(curves.states, graded, curves.tokens, curves.splits.astype("U"))}
-    settings |= {name: getattr(config, name) for name in flags}
+    settings |= {name: getattr(config, name) for name in (*flags, "layer")}
     if predates(config.out, "fit", "training") and not config.overwrite:
         return settings
     allowed = config.max_accuracy_loss or constants.MAX_ACCURACY_LOSS

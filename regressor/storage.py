@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinktrim.configs.fit import ReplyName
+from thinktrim.configs.fit import LAST_LAYER, ReplyName
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.solve import PolicyName
 from thinktrim.engines import StopRule
@@ -31,7 +31,7 @@ class Regressor:
     static: StaticPolicy | None
     dynamic: TrialPolicy | ValuePolicy | None
     recommended: PolicyName
-    # Labels made elsewhere leave these three unknown.
+    # Labels made elsewhere leave these three unknown, but for the `layer` of their states.
     model: Identity | None
     sweep: str | None
     settings: dict[str, Any]
@@ -47,7 +47,18 @@ class Regressor:
                 f"This regressor has no {name} policy, only {others}; use one of those, or fit on a"
                 " new sweep, with states, whose thinking is longer than its --every."
             )
+        if isinstance(policy, StaticPolicy):
+            self._require_last_layer()
         return policy
+
+    def _require_last_layer(self) -> None:
+        """A sweep's states are the last layer's, and those of format 1 curves were taken to be."""
+        if (layer := self.settings.get("layer", LAST_LAYER)) != LAST_LAYER:
+            origin = "a layer that was not named" if layer is None else f"layer {layer}"
+            raise UserError(
+                f"The regressor reads states of {origin}, and a policy is given the last layer's;"
+                f" fit on those, with --layer {LAST_LAYER} --overwrite."
+            )
 
     def rule(self, name: PolicyName) -> StopRule | None:
         """The part of a policy that runs inside the engine."""
