@@ -4,10 +4,11 @@ import logging
 
 import pandas as pd
 
-from thinktrim.data.problems.cells import gold_answer
+from thinktrim.data.problems.cells import PROSE, gold_answer
 from thinktrim.data.problems.chats import reply_of
-from thinktrim.data.problems.texts import cell_text
+from thinktrim.data.problems.texts import cell_text, unprinted
 from thinktrim.data.tables import columns_named, name_rows, read_cells
+from thinktrim.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,16 @@ def read_responses(table: pd.DataFrame, column: str) -> pd.DataFrame:
 def _response(cell: object) -> str:
     """A number or a list is read as it would be as an answer."""
     reply = reply_of(cell)
+    if isinstance(members := unprinted(reply), list) and sum(map(_is_whole_response, members)) > 1:
+        raise UserError("the cell lists several responses; give each sample a row of its own.")
     return reply if isinstance(reply, str) else gold_answer(reply) or ""
+
+
+def _is_whole_response(member: object) -> bool:
+    """And not one part of an answer, which is a value or a few words."""
+    if not isinstance(member, str):
+        return isinstance(member, dict | list) and isinstance(reply_of(member), str)
+    return "\\boxed" in member or bool(PROSE.search(member) and len(member.split()) > 3)
 
 
 def _unfinished(table: pd.DataFrame, texts: pd.Series) -> pd.Series:
