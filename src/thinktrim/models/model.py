@@ -56,11 +56,11 @@ class Model:
         adapter = config.adapter and check_adapter(config.adapter)
         self.config, self.folder = config, model_folder(config.model)
 
-        from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+        from transformers import AutoConfig, GenerationConfig
 
         trust = {"trust_remote_code": config.trust_remote_code}
         try:
-            tokenizer = AutoTokenizer.from_pretrained(self.folder, **trust)
+            tokenizer = _load_tokenizer(self.folder, config.trust_remote_code)
             shape = AutoConfig.from_pretrained(self.folder, **trust).get_text_config()
         except (OSError, ValueError) as error:
             raise UserError(
@@ -150,6 +150,19 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    # R1-Distill-Llama names a class whose own rules do not suit its byte-level vocabulary. Some
+    # versions of transformers believe the name, and lose every space.
+    words = "one two"
+    read_back = tokenizer.decode(tokenizer.encode(words, add_special_tokens=False))
+    if words not in read_back and (folder / "tokenizer.json").exists():
+        return PreTrainedTokenizerFast.from_pretrained(folder)
+    return tokenizer
 
 
 def fingerprint(folder: Path) -> str:
