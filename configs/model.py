@@ -8,6 +8,7 @@ from typing import Literal
 from thinktrim.configs.options import Config, UserError, option
 
 type StyleName = Literal["r1", "l1-exact", "l1-max", "qwen3", "plain"]
+LONG_PROMPTS_HELP = "leave out, and count, the problems whose prompts have more tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class ModelConfig(Config):
     model: str | None = option(None, "a hub name or a folder", aliases=["--model-path"])
     adapter: Path | None = option(None, "a LoRA adapter to apply to the model", existing=True)
     style: StyleName | None = option(None, "the prompt style; read from the model when not given")
+    max_prompt_tokens: int | None = option(None, LONG_PROMPTS_HELP, within=(1, inf))
     engine: Literal["auto", "vllm", "transformers"] = option("auto", "auto takes vLLM on a GPU")
     batch_size: int = option(
         64,

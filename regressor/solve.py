@@ -39,7 +39,7 @@ def main(config: SolveConfig) -> None:
 
 
 def solve(
-    config: SolveConfig, model: Model, problems: Sequence[Problem], regressor: Regressor
+    config: SolveConfig, model: Model, given: Sequence[Problem], regressor: Regressor
 ) -> pd.DataFrame:
     assert config.regressor and config.type and config.out
     policy = Policy.of(regressor, config.type, model, config.reply)
@@ -48,6 +48,7 @@ def solve(
             f"The policy was calibrated to decide every {policy.checks} tokens, not"
             f" {config.every}; drop --every, or sweep with --every {config.every} and fit again."
         )
+    problems = policy.thinker.without_long_prompts(given)
     policy.thinker.reserve(problems, regressor.budgets[-1])
     seed = regressor.settings.get("seed", 0) if config.seed is None else config.seed
     settings = run_settings(
@@ -57,6 +58,7 @@ def solve(
     settings |= policy.thinker.limits | {"reply": policy.reply}
     with write_folder(config.out, "solve", settings) as folder:
         folder.record(trained_on=regressor.settings.get("id"), every=policy.checks)
+        folder.record(long_prompts=len(given) - len(problems))
         generate(folder, model, problems, policy.job, policy.rule)
         return Shards(folder).rollouts()
 

@@ -50,6 +50,10 @@ class Thinker:
             problem.text, budget if self.prompted else None, problem.system
         )
 
+    def plain_prompt(self, problem: Problem) -> list[int]:
+        """One that names no budget, and so is the same in every stage."""
+        return self.model.prompter.problem(problem.text, system=problem.system)
+
     def cap(self, budget: int) -> int:
         """The most thinking that a budget allows."""
         overrun = max(min(OVERRUN_TOKENS, budget), int(budget * OVERRUN_SHARE))
@@ -59,13 +63,18 @@ class Thinker:
     def answer_room(self) -> int:
         return 2 * len(self.markers.closing) + ANSWER_TOKENS + 2
 
+    def without_long_prompts(self, problems: Sequence[Problem]) -> list[Problem]:
+        return self.model.without_long_prompts(problems, self.plain_prompt)
+
     def reserve(self, problems: Sequence[Problem], budget: int) -> None:
-        prompts = ((problem.name, self.prompt(problem, budget)) for problem in problems)
-        self.model.reserve(prompts, self.cap(budget) + self.answer_room, spare=self.reply_tokens)
+        prompts = ((problem.name, self.plain_prompt(problem)) for problem in problems)
+        asking = len(self.prompt(problems[0], budget)) - len(self.plain_prompt(problems[0]))
+        needed = asking + self.cap(budget) + self.answer_room
+        self.model.reserve(prompts, needed, spare=self.reply_tokens)
 
     def first_state(self, problem: Problem) -> Request:
         """A request for the state that ends a prompt which names no budget."""
-        prompt = self.model.prompter.problem(problem.text, system=problem.system)
+        prompt = self.plain_prompt(problem)
         return Request(prompt, 1, self.sampling, seed=0, states_every=1, forkable=True)
 
     def solve(

@@ -1,7 +1,8 @@
 """A model as every stage sees it: its prompts, its identity, and an engine started on demand."""
 
 import hashlib
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from thinktrim.models.adapters import ADAPTER_FILES as ADAPTER_FILES
 from thinktrim.models.adapters import check_adapter, check_adapter_fits
 from thinktrim.models.prompts import Prompter, detect_style
 from thinktrim.models.sizing import Footprint, token_bytes, weight_bytes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,39 @@ class Model:
         self.crew: Any = None  # engines in other processes, which `generate` starts
         self._engine: Engine | None = None
 
+    def without_long_prompts[T](
+        self, problems: Sequence[T], prompt: Callable[[T], list[int]]
+    ) -> list[T]:
+        """Obeys --max-prompt-tokens. No budget has a say, so every stage keeps the same ones."""
+        if (most := self.config.max_prompt_tokens) is None:
+            return list(problems)
+        kept = [problem for problem in problems if len(prompt(problem)) <= most]
+        if not kept:
+            raise UserError(
+                f"Every prompt has more than {most:,} tokens; raise --max-prompt-tokens."
+            )
+        if left_out := len(problems) - len(kept):
+            share = f"{left_out:,} of {len(problems):,}"
+            log.warning("%s problems are left out, with prompts over %d tokens.", share, most)
+        return kept
+
     def reserve(
         self, prompts: Iterable[tuple[str, list[int]]], needed: int, spare: int = 0
     ) -> None:
         """Refuses a named prompt with no room for `needed` tokens; `spare` more are welcome."""
-        name, prompt = max(prompts, key=lambda item: len(item[1]))
-        if len(prompt) + needed > self.context:
+        lengths = sorted((len(prompt), name) for name, prompt in prompts)
+        (length, name), room = lengths[-1], self.context - needed
+        if length > room:
+            remedy = "shorten it"
+            if (too_long := sum(other > room for other, _ in lengths)) < len(lengths):
+                remedy = f"leave out such problems ({too_long:,}) with --max-prompt-tokens {room}"
             raise UserError(
-                f"{name} has a prompt of {len(prompt):,} tokens and needs {needed:,} more, but the"
-                f" model's context is {self.context:,}; shorten it, or allow fewer tokens."
+                f"{name} has a prompt of {length:,} tokens and needs {needed:,} more, but the"
+                f" model's context is {self.context:,}; {remedy}, or allow fewer tokens."
             )
-        if len(prompt) + needed + spare > self.longest:
+        if length + needed + spare > self.longest:
             # Rounded well up, so that a later stage seldom needs a new engine.
-            self.longest = max(4096, 1 << (len(prompt) + needed + spare).bit_length())
+            self.longest = max(4096, 1 << (length + needed + spare).bit_length())
             self.close()
 
     @property

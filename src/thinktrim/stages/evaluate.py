@@ -38,13 +38,15 @@ def chosen_problems(config: EvaluateConfig) -> list[Problem]:
     return problems
 
 
-def evaluate(config: EvaluateConfig, model: Model, problems: Sequence[Problem]) -> pd.DataFrame:
+def evaluate(config: EvaluateConfig, model: Model, given: Sequence[Problem]) -> pd.DataFrame:
     reply_tokens = reply_limit(config.out, "evaluate", config.budget)
     thinker = Thinker(model, config.to(Sampling), reply_tokens=reply_tokens)
+    problems = thinker.without_long_prompts(given)
     thinker.reserve(problems, config.budget)
     settings = run_settings(model, problems, thinker.sampling, config)
     settings |= thinker.limits | {"budget": config.budget}
     with write_folder(config.out, "evaluate", settings) as folder:
+        folder.record(long_prompts=len(given) - len(problems))
         generate(folder, model, problems, partial(_within_budget, thinker, config.budget))
         return Shards(folder).rollouts()
 

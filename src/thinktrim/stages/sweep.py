@@ -44,16 +44,18 @@ def main(config: SweepConfig) -> None:
         config = replace(config, model=model_name)
     problems = load_problems(config, need_answers=config.gold)
     with Model(config) as model:
-        sweep(config, model, problems)
+        problems = sweep(config, model, problems)
     if not second_set:
         latest.remember("sweep", config.generated_dir)
     print(f"Swept {len(problems):,} problems into {config.generated_dir}")
 
 
-def sweep(config: SweepConfig, model: Model, problems: Sequence[Problem]) -> None:
+def sweep(config: SweepConfig, model: Model, given: Sequence[Problem]) -> list[Problem]:
+    """Returns the problems that were not left out."""
     path = config.generated_dir
     control = config.control or ("prompted" if model.identity.style.startswith("l1") else "forced")
     thinker = Thinker(model, config.to(Sampling), prompted=control == "prompted")
+    problems = thinker.without_long_prompts(given)
     older = predates(path, "sweep", "signals")  # it is finished as it was begun
     picks = config.budgets is None and not thinker.prompted and not older
     if config.max_budget and not picks:
@@ -68,12 +70,14 @@ def sweep(config: SweepConfig, model: Model, problems: Sequence[Problem]) -> Non
     settings |= {"budgets": budgets, "picks_budgets": picks, "control": control, "every": every}
     settings |= thinker.limits | ({} if older else {"signals": SIGNALS})
     with write_folder(path, "sweep", settings) as folder, _states_folder(folder, config.hidden_dir):
+        folder.record(long_prompts=len(given) - len(problems))
         if not older:
             folder.record(baselines="_baselines")
         job = partial(sweep_problem, thinker, budgets, every)
         side_by_side = len(budgets) if thinker.prompted else 1
         generate(folder, model, problems, job, requests_a_task=side_by_side)
         add_picked_budgets(Shards(folder))
+    return problems
 
 
 def _limit(config: SweepConfig, thinker: Thinker, problems: Sequence[Problem]) -> int:
@@ -81,7 +85,10 @@ def _limit(config: SweepConfig, thinker: Thinker, problems: Sequence[Problem]) -
     if config.max_budget:
         return config.max_budget
     context = thinker.model.context
-    prompt = max(context // 8, *(len(thinker.prompt(problem, 0)) for problem in problems))
+    lengths = [len(thinker.plain_prompt(problem)) for problem in problems]
+    # An outlier is refused, or it would take the thinking of every other problem.
+    usual = max(context // 2, 2 * np.median(lengths))
+    prompt = max(context // 8, *(length for length in lengths if length <= usual))
     return max(EVERY, min(MAX_BUDGET, (context - prompt - thinker.answer_room) // EVERY * EVERY))
 
 
