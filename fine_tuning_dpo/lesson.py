@@ -30,6 +30,7 @@ class Lesson:
     test: list[Problem]
     counts: dict[str, dict[str, int]]
     labelling_seconds: float | None  # unknown for solutions made elsewhere
+    long_prompts: int  # problems left out
 
     def seen_texts(self) -> list[str]:
         """Validation problems choose the epoch, so they are not held out either."""
@@ -45,7 +46,8 @@ class Lesson:
 def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
     source = config.sweep or config.data
     attempts = from_sweep(sweep) if sweep else from_table(config)
-    problems = sample(list(attempts), config.limit)
+    thinker, given = Thinker(model, config.to(Sampling)), sample(list(attempts), config.limit)
+    problems = thinker.without_long_prompts(given)
     pairing = Pairing(model.prompter, min(model.context, config.max_length or model.context))
     pairs = pairing.pairs({problem: attempts[problem] for problem in problems})
     reasons = [
@@ -69,9 +71,10 @@ def prepare(config: DpoConfig, model: Model, sweep: RunFolder | None) -> Lesson:
             " use more problems: one in ten is held out for that."
         )
     validation, test = sample(validation, config.validation_problems), test if config.test else []
-    Thinker(model, config.to(Sampling)).reserve(validation + test, config.budget or 0)
+    thinker.reserve(validation + test, config.budget or 0)
     log.info("\n  ".join([f"{len(pairs):,} pairs from {len(problems):,} problems", *reasons]))
     paired_ids = {pair.problem_id for pair in pairs}
     paired = [problem for problem in problems if problem.id in paired_ids]
     seconds = sweep.facts.get("seconds") if sweep else None
-    return Lesson(pairs, paired, validation, test, pairing.counts(), seconds)
+    long_prompts = len(given) - len(problems)
+    return Lesson(pairs, paired, validation, test, pairing.counts(), seconds, long_prompts)

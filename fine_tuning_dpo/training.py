@@ -48,6 +48,7 @@ def train(config: DpoConfig, model: Model, lesson: Lesson) -> RunFolder | None:
             labelling_seconds=lesson.labelling_seconds,
             pairs=len(lesson.pairs),
             counts=lesson.counts,
+            long_prompts=lesson.long_prompts,
         )
         started = time.monotonic() - folder.facts.get("seconds", 0)
         facts = _train(
