@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from thinktrim.configs.languages import check_language
-from thinktrim.configs.model import Sampling, StyleName
+from thinktrim.configs.model import LONG_PROMPTS_HELP, Sampling, StyleName
 from thinktrim.configs.options import Config, option
 
 DISTILL_MODEL = "Qwen/Qwen3-1.7B"
@@ -66,6 +66,8 @@ class DistillConfig(Recipe):
     problem_column: str | None = option(None, "the column of English problems")
     translation_column: str | None = option(None, "the column of translated problems")
     solution_column: str | None = option(None, "the column of English solutions")
+    ignore_columns: tuple[str, ...] = option((), "columns not to use, whatever their names")
+    max_prompt_tokens: int | None = option(None, LONG_PROMPTS_HELP, within=(1, inf))
     out: Path | None = option(None, "where checkpoints go (default: outputs/rp-opsd-<language>)")
     save_every: int = option(5, "steps between checkpoints", within=(1, inf))
     guard_every: int = option(10, "steps between looks for collapse; 0 is never", within=(0, inf))

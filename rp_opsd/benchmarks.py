@@ -28,20 +28,21 @@ from thinktrim.store.rollouts import Shards
 
 
 def main(config: EvaluateConfig) -> None:
-    problems, language = chosen_problems(config), LANGUAGES[str(config.language)]
-    levels = pd.Series({problem.id: problem.difficulty for problem in problems})
+    given, language = chosen_problems(config), LANGUAGES[str(config.language)]
+    levels = pd.Series({problem.id: problem.difficulty for problem in given})
     if config.benchmark == "polymath" and not levels.isin(NAMED_LEVELS).all():
         raise UserError(
             f"{config.data} has problems with none of PolyMath's levels; name the files, or fill a"
             f" `level` column, with {', '.join(NAMED_LEVELS)}."
         )
     with Model(config) as model:
+        problems = model.without_long_prompts(given, partial(_prompt, model, language))
         settings = run_settings(model, problems, config.to(Sampling), config)
         settings |= {"benchmark": config.benchmark, "budget": config.budget} | asdict(language)
         # A folder for each setting, so that a quick check blocks no full run.
         name = f"{config.benchmark}-{config.language}-{digest(repr(settings).encode())[:8]}"
         config = replace(config, out=config.out or OUTPUTS / name)
-        rollouts = _solve(config, model, problems, language, settings)
+        rollouts = _solve(config, model, problems, language, settings, len(given) - len(problems))
 
     each = problem_scores(rollouts, language)
     scores, details = estimates(each), {}
@@ -70,20 +71,26 @@ def _solve(
     problems: Sequence[Problem],
     language: Language,
     settings: dict[str, Any],
+    long_prompts: int,
 ) -> pd.DataFrame:
-    prompts = ((p.name, ask(model.prompter, language, p.text)) for p in problems)
+    prompts = ((p.name, _prompt(model, language, p)) for p in problems)
     model.context = min(model.context, config.max_model_len)
     model.reserve(prompts, config.budget)
     job = partial(_unforced, model, language, config.to(Sampling), config.budget)
     with write_folder(config.out, "evaluate", settings) as folder:
+        folder.record(long_prompts=long_prompts)
         generate(folder, model, problems, job)
         return Shards(folder).rollouts()
+
+
+def _prompt(model: Model, language: Language, problem: Problem) -> list[int]:
+    return ask(model.prompter, language, problem.text, system=problem.system)
 
 
 def _unforced(
     model: Model, language: Language, sampling: Sampling, budget: int, task: Task
 ) -> Job[Outcome]:
-    request = Request(ask(model.prompter, language, task.problem.text), budget, sampling, task.seed)
+    request = Request(_prompt(model, language, task.problem), budget, sampling, task.seed)
     yield [request]
     ids, markers = request.ids, model.prompter.markers
     finished = ids[-1] in markers.ends

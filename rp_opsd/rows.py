@@ -1,5 +1,6 @@
 """The training rows: read and checked, shared between training and the guard, and dealt out."""
 
+import logging
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +10,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS
+from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COLUMNS, ColumnConfig
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.data.problems import Problem, split_of
 from thinktrim.data.problems.cells import gold_answer, problem_text
+from thinktrim.data.problems.layout import Layout, usable_columns
 from thinktrim.data.problems.splits import fingerprint
+from thinktrim.data.problems.texts import passage_text
 from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
 from thinktrim.errors import UserError
+
+log = logging.getLogger(__name__)
 
 ANSWERS = [name for name in chain(*ANSWER_COLUMNS) if name not in SOLUTION_COLUMNS]
 APPROVALS = ("true", "1", "1.0", "yes")
@@ -28,6 +33,7 @@ class Row:
     translation: str
     solution: str
     split: str | None  # as the file has it
+    system: str | None = None
 
     @property
     def wordings(self) -> tuple[str, str]:
@@ -71,7 +77,7 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
     own = f"problem_{config.language}"
     translations = (own, f"question_{config.language}", "problem_translated")
     chosen = (config.problem_column, config.translation_column, config.solution_column)
-    table = read_table(path, [*translations, *chosen])
+    table = usable_columns(read_table(path, [*translations, *chosen]), config.to(ColumnConfig))
     columns = [
         find_column(table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=chosen[0]),
         find_column(table, *translations, flag="--translation-column", chosen=chosen[1]),
@@ -86,7 +92,8 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
             )
     problems, translated, solutions = (_texts(table, column) for column in columns)
     golds, splits = _optional(table, *ANSWERS), _optional(table, "split")
-    rows = zip(table.index, problems, translated, solutions, golds, splits, strict=True)
+    systems = _system_messages(table, *columns)
+    rows = zip(table.index, problems, translated, solutions, golds, splits, systems, strict=True)
     return [
         Row(
             name_rows(table, n),
@@ -94,9 +101,30 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
             text,
             solution,
             None if split is None else str(split).strip().lower(),
+            system,
         )
-        for n, problem, text, solution, gold, split in rows
+        for n, problem, text, solution, gold, split, system in rows
     ]
+
+
+def _system_messages(
+    table: pd.DataFrame, problem: str, translation: str, solution: str
+) -> list[str | None]:
+    """Refuses the other parts of a problem that lie outside its text, and so are not translated."""
+    others = table.drop(columns=list({translation} - {problem, solution}))
+    chosen = ColumnConfig(problem_column=problem, answer_column=solution)
+    layout, source = Layout.of(others, chosen, need_answers=False), table.attrs["source"]
+    parts = [*layout.context, *filter(None, [layout.input]), *layout.options, *layout.distractors]
+    if parts:
+        raise UserError(
+            f"{source} keeps a story or options in {', '.join(map(repr, parts))}, with no"
+            f" translation; write them into {problem!r} and {translation!r}, then name their"
+            " columns with --ignore-columns."
+        )
+    if layout.system is None:
+        return [None] * len(table)
+    log.info("%s: %r holds the system messages.", source, layout.system)
+    return list(map(passage_text, table[layout.system]))
 
 
 def _optional(table: pd.DataFrame, *names: str) -> list[object]:

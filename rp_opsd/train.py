@@ -54,15 +54,18 @@ def main(config: DistillConfig) -> None:
         )
     model, language = Model(config.to(ModelConfig)), LANGUAGES[config.language]
     views = {
-        row: Views.of(model.prompter, language, row.translation, row.english.text, row.solution)
+        row: Views.of(
+            model.prompter, language, row.translation, row.english.text, row.solution, row.system
+        )
         for row in rows
     }
-    teachers = ((f"The teacher of {row.place}", views[row].with_solution) for row in rows)
+    kept = model.without_long_prompts(rows, lambda row: views[row].with_solution)
+    teachers = ((f"The teacher of {row.place}", views[row].with_solution) for row in kept)
     model.reserve(teachers, config.max_new_tokens)
     _check_model(model)
     if int(os.environ.get("RANK", 0)) == 0:
         print(
-            f"{len(rows):,} rows of {config.source} are fit to train on;"
+            f"{len(kept):,} rows of {config.source} are fit to train on;"
             f" {len(read) - len(rows):,} test rows are left out."
         )
     if config.check:
@@ -70,7 +73,7 @@ def main(config: DistillConfig) -> None:
 
     from thinktrim.rp_opsd.trainer import train
 
-    train(config, model, views)
+    train(config, model, {row: views[row] for row in kept}, len(rows) - len(kept))
 
 
 def _check_model(model: Model) -> None:

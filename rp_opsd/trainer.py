@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 EXAMPLES = 3  # completions kept with their gates, for the report
 
 
-def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
+def train(config: DistillConfig, model: Model, views: dict[Row, Views], long_prompts: int) -> None:
     accelerator = start_accelerator(config)
     rows, held = hold_out(list(views), config.guard_problems)
     with ExitStack() as stack:
@@ -67,7 +67,7 @@ def train(config: DistillConfig, model: Model, views: dict[Row, Views]) -> None:
             if folder:
                 folder.record(model=asdict(model.identity), rows=len(rows), guard_rows=len(held))
                 folder.record(engine=sampler.engine.name, device=sampler.engine.device_name)
-                folder.record(prompts=asdict(LANGUAGES[config.language]))
+                folder.record(prompts=asdict(LANGUAGES[config.language]), long_prompts=long_prompts)
             recipe = asdict(config.to(Recipe))
             accelerator.init_trackers("rp-opsd", recipe, {"wandb": {"dir": config.folder}})
             Trainer(config, model, views, rows, held, learner, sampler, progress).run()
@@ -204,7 +204,10 @@ def _settings(config: DistillConfig, model: Model, views: dict[Row, Views]) -> d
     def short(value: object) -> str:
         return digest(repr(value).encode())[:12]
 
-    content = [(row.english, row.translation, row.solution) for row in views]
+    # A row with no system message keeps the digest that stored runs have for it.
+    content = [
+        (row.english, row.translation, row.solution, *filter(None, [row.system])) for row in views
+    ]
     return asdict(config.to(Recipe)) | {
         "model_weights": model.identity.weights,
         "style": model.identity.style,

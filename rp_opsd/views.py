@@ -15,17 +15,26 @@ class Views:
 
     @classmethod
     def of(
-        cls, prompter: Prompter, language: Language, problem: str, english: str, solution: str
+        cls,
+        prompter: Prompter,
+        language: Language,
+        problem: str,
+        english: str,
+        solution: str,
+        system: str | None = None,
     ) -> Self:
         twin = f"{language.english_problem}\n{english}"
         worked = f"{language.english_solution}\n{solution}"
         return cls(
-            ask(prompter, language, problem),
-            ask(prompter, language, problem, twin, worked),
-            ask(prompter, language, problem, twin),
+            ask(prompter, language, problem, system=system),
+            ask(prompter, language, problem, twin, worked, system=system),
+            ask(prompter, language, problem, twin, system=system),
         )
 
 
-def ask(prompter: Prompter, language: Language, *paragraphs: str) -> list[int]:
+def ask(
+    prompter: Prompter, language: Language, *paragraphs: str, system: str | None = None
+) -> list[int]:
     """Every prompt ends alike, in training and in evaluation."""
-    return prompter.chat("\n\n".join([*paragraphs, language.instruction]), language.opening)
+    turn = "\n\n".join([*paragraphs, language.instruction])
+    return prompter.chat(turn, language.opening, system)

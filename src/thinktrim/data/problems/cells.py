@@ -15,12 +15,12 @@ PRINTED_LIST = re.compile(r"""\[(['"]).{0,1000}\1\]""")  # [1, 2] is an interval
 
 
 def problem_text(cell: Any) -> str | None:
-    """For a reader whose prompts have no place for a system message."""
+    """For a reader that takes system messages only from a column of their own."""
     system, question = system_and_question(cell)
     if system:
         raise UserError(
-            f"The problem {str(question)[:40]!r} has a system message, which this command cannot"
-            " use; write it into the user's turn, or remove it."
+            f"The problem {str(question)[:40]!r} has a system message in its chat, which this"
+            " command cannot use; move it to a `system` column."
         )
     return question
 
