@@ -14,7 +14,7 @@ from thinktrim.configs.data import ANSWER_COLUMNS, PROBLEM_COLUMNS, SOLUTION_COL
 from thinktrim.configs.distill import DistillConfig
 from thinktrim.data.problems import Problem, split_of
 from thinktrim.data.problems.cells import gold_answer, problem_text
-from thinktrim.data.problems.layout import Layout, usable_columns
+from thinktrim.data.problems.layout import Layout
 from thinktrim.data.problems.splits import fingerprint
 from thinktrim.data.problems.texts import passage_text
 from thinktrim.data.tables import columns_named, find_column, name_rows, read_table
@@ -77,7 +77,8 @@ def _read(path: Path, config: DistillConfig) -> list[Row]:
     own = f"problem_{config.language}"
     translations = (own, f"question_{config.language}", "problem_translated")
     chosen = (config.problem_column, config.translation_column, config.solution_column)
-    table = usable_columns(read_table(path, [*translations, *chosen]), config.to(ColumnConfig))
+    table = read_table(path, [*translations, *chosen])
+    table = table.drop(columns=columns_named(table, *config.ignore_columns))
     columns = [
         find_column(table, *PROBLEM_COLUMNS, flag="--problem-column", chosen=chosen[0]),
         find_column(table, *translations, flag="--translation-column", chosen=chosen[1]),
