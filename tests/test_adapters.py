@@ -16,6 +16,7 @@ from thinktrim.models.adapters import ADAPTER_FILES, LEARNT_FROM, learnt_from
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 PREFIX = "base_model.model."
 EVALUATE = ("evaluate", "--model", STORED / "model", "--data", STORED / "problems.jsonl")
+EVALUATE += ("--ignore-columns", "problem_swa", "solution")
 EVALUATE += ("--limit", 2, "--budget", 4, "--out", "scores", "--adapter")
 
 

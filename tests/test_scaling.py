@@ -47,9 +47,9 @@ def assert_same_sweep(folder, alone):
 
     pd.testing.assert_frame_equal(kept(found), kept(wanted))
     found, wanted = (kept(states(f"{each}/_states")) for each in (folder, alone))
-    np.testing.assert_allclose(
-        *(np.stack(rows.pop("state")) for rows in (found, wanted)), atol=0.01
-    )
+    for signal in ("state", "window"):
+        vectors = (np.stack(rows.pop(signal)) for rows in (found, wanted))
+        np.testing.assert_allclose(*vectors, atol=0.01)
     pd.testing.assert_frame_equal(found, wanted)
 
 
