@@ -47,8 +47,8 @@ def assert_same_sweep(folder, alone):
 
     pd.testing.assert_frame_equal(kept(found), kept(wanted))
     found, wanted = (kept(states(f"{each}/_states")) for each in (folder, alone))
-    for signal in ("state", "window"):
-        vectors = (np.stack(rows.pop(signal)) for rows in (found, wanted))
+    for column in ("state", "window"):
+        vectors = (np.stack(rows.pop(column)) for rows in (found, wanted))
         np.testing.assert_allclose(*vectors, atol=0.01)
     pd.testing.assert_frame_equal(found, wanted)
 
