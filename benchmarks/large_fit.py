@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.processes import measure
-from thinktrim.configs.sweep import BUDGETS, SweepConfig
+from thinktrim.configs.sweep import BUDGETS, EVERY
 from thinktrim.data.problems import Problem
 from thinktrim.data.problems.demo import demo_problems
 from thinktrim.generation.generate import SHARD_TASKS
@@ -21,7 +21,7 @@ from thinktrim.models.model import Identity
 from thinktrim.store.folders import MANIFEST, write_folder
 from thinktrim.store.rollouts import Row, Shards, rollouts_table, states_table
 
-WIDTH, EVERY = 1536, SweepConfig.every
+WIDTH = 1536
 POSITIONS = np.arange(0, max(BUDGETS) + 1, EVERY)
 ANSWER_TOKENS, LETTERS_A_TOKEN = 12, 4
 
@@ -37,7 +37,8 @@ def trace(
 
     def stopping(at: int) -> Row:
         key = {"problem_id": problem.id, "sample": 0, "timed_out": False}
-        return key | {"correct": needed <= at, "total_tokens": at + ANSWER_TOKENS}
+        answer = {"correct": needed <= at, "prediction": str(int(needed <= at))}
+        return key | answer | {"total_tokens": at + ANSWER_TOKENS}
 
     about = {"split": problem.split, "difficulty": problem.difficulty, "ended": "budget"}
     rollouts = [
@@ -47,7 +48,9 @@ def trace(
         for at in BUDGETS
     ]
     states = [
-        stopping(at) | {"position": at, "state": vector, "text": "\\boxed{0}"}
+        stopping(at)
+        | {"position": at, "state": vector, "window": vector}
+        | {"text": f"\\boxed{{{int(needed <= at)}}}"}
         for at, vector in zip(POSITIONS.tolist(), vectors, strict=True)
     ]
     return rollouts, states
@@ -57,6 +60,7 @@ def make_sweep(path: Path, count: int) -> None:
     problems, rng = demo_problems(count), np.random.default_rng(0)
     directions = rng.standard_normal((2, WIDTH)) / 20
     settings = {"budgets": BUDGETS, "control": "forced", "every": EVERY, "samples": 1, "seed": 0}
+    settings["signals"] = ["state", "window"]
     with write_folder(path, "sweep", settings) as folder:
         model = asdict(Identity("synthetic", "none", "r1", WIDTH))
         folder.record(id="synthetic", states="_states", model=model, tasks=count)
@@ -68,7 +72,7 @@ def make_sweep(path: Path, count: int) -> None:
             rollouts, states = (
                 [row for rows in kind for row in rows] for kind in zip(*traces, strict=True)
             )
-            shards.write(rollouts_table(rollouts), states_table(states))
+            shards.write(rollouts_table(rollouts), states=states_table(states))
 
 
 def main() -> None:

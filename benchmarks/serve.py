@@ -64,7 +64,7 @@ def main() -> None:
             *("--kv-cache-memory-bytes", CACHE_GIB * 2**30),
         ]
     results: Json = {"model": service.name, "policy": service.policy.kind, "clients": clients}
-    results |= {"priced": service.policy.priced, "problems": len(problems)}
+    results |= {"priced": service.policy.tunable, "problems": len(problems)}
     with servers(commands) as urls, Load(clients) as load:
         for name, figures in measure(service, problems, urls, load, flags.seconds):
             print(f"{name}: {figures}", file=sys.stderr, flush=True)

@@ -23,7 +23,13 @@ from thinktrim.regressor.storage import FILE, Regressor, load_regressor
 from thinktrim.store import latest
 from thinktrim.store.checkpoints import DECISIONS
 from thinktrim.store.files import digest
-from thinktrim.store.folders import RunFolder, predates, read_folder, write_folder
+from thinktrim.store.folders import (
+    UNRECORDED_SETTINGS,
+    RunFolder,
+    predates,
+    read_folder,
+    write_folder,
+)
 from thinktrim.store.rollouts import write_shard
 
 PREDICTIONS = "predictions.parquet"
@@ -70,7 +76,7 @@ def fit(config: FitConfig) -> Regressor:
             recommended=cast(PolicyName, recommend(fitted, curves, config)),
             model=Identity(**sweep.facts["model"]) if sweep else None,
             sweep=str(sweep.path.resolve()) if sweep else None,
-            settings=sweep.settings | {"id": sweep.facts["id"]} if sweep else {},
+            settings=_conditions(sweep) if sweep else {"layer": config.layer},
             baselines=policies,
             reply=config.reply,
         )
@@ -88,11 +94,17 @@ def fit(config: FitConfig) -> Regressor:
     return regressor
 
 
+def _conditions(sweep: RunFolder) -> dict[str, Any]:
+    """A policy solves as its sweep did, under limits that the sweep may not have recorded."""
+    limit = {"reply_tokens": UNRECORDED_SETTINGS["reply_tokens"]}
+    return limit | sweep.settings | {"id": sweep.facts["id"]}
+
+
 def _settings(config: FitConfig, curves: Curves) -> dict[str, Any]:
     graded = curves.accuracy if config.gold else b""
     flags = ("max_accuracy_loss", "mean_tokens", "recipe", "seed", "gold", "states", "reply")
     settings = {"labels": digest(curves.states, graded, curves.tokens, curves.splits.astype("U"))}
-    settings |= {name: getattr(config, name) for name in flags}
+    settings |= {name: getattr(config, name) for name in (*flags, "layer")}
     if predates(config.out, "fit", "training") and not config.overwrite:
         return settings
     allowed = config.max_accuracy_loss or constants.MAX_ACCURACY_LOSS

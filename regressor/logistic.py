@@ -27,13 +27,10 @@ def fit_logistic(
 
     `inputs` gives the rows that it is asked for, so that a large sweep's stay in half precision.
     """
-    rows = np.sort(
-        np.random.default_rng(seed).permutation(np.flatnonzero(folds != UNSEEN))[:MOST_ROWS]
-    )
-    # Padded to a power of two, so that few sizes are compiled.
-    x = np.zeros(
-        (1 << max(10, (len(rows) - 1).bit_length()), inputs(rows[:1]).shape[1]), np.float32
-    )
+    trained = np.random.default_rng(seed).permutation(np.flatnonzero(folds != UNSEEN))
+    rows = np.sort(trained[:MOST_ROWS])
+    padded = 1 << max(10, (len(rows) - 1).bit_length())  # so that few sizes are compiled
+    x = np.zeros((padded, inputs(rows[:1]).shape[1]), np.float32)
     x[: len(rows)] = inputs(rows)
     mean, scale = standardiser(x[: len(rows)])
     x -= mean
@@ -49,15 +46,15 @@ def fit_logistic(
         graph, start, x, y, ~held_out & real[:, None], held_out & real[:, None]
     )
 
-    layer, shape = nnx.merge(graph, weights), (len(RIDGES), FOLDS, y.shape[1])
-    best, each = np.asarray(losses).argmin(0), np.arange(y.shape[1])
-    kernels = (
-        np.asarray(layer.kernel[...]).reshape(-1, *shape).transpose(2, 0, 1, 3)[..., best, each]
-    )
-    kernels = kernels / scale[:, None]
-    biases = np.asarray(layer.bias[...]).reshape(shape).transpose(1, 0, 2)[:, best, each]
-    biases = biases - mean @ kernels
-    model = Linear(*(np.ascontiguousarray(a.mean(0), np.float32) for a in (kernels, biases)))
+    fitted: Any = nnx.merge(graph, weights)
+    # Each target takes its best ridge, and the standardising is folded into the weights.
+    stacked = np.vstack([fitted.kernel[...], fitted.bias[...]])
+    stacked = stacked.reshape(-1, len(RIDGES), FOLDS, y.shape[1]).transpose(2, 0, 1, 3)
+    chosen = stacked[..., np.asarray(losses).argmin(0), np.arange(y.shape[1])]
+    kernels = chosen[:, :-1] / scale[:, None]
+    biases = chosen[:, -1] - mean @ kernels
+    kernel, bias = (np.ascontiguousarray(each.mean(0), np.float32) for each in (kernels, biases))
+    model = Linear(kernel, bias)
 
     logits = np.empty(targets.shape)
     for fold in (UNSEEN, *range(FOLDS)):

@@ -39,4 +39,4 @@ class Solution:
 
     @property
     def confidence(self) -> Confidence | None:
-        return self.forced and Confidence.of(self.forced.signals.token_scores)
+        return Confidence.of(self.forced.signals.token_scores) if self.forced else None

@@ -22,6 +22,7 @@ class Reply:
         self.unsettled = len(prompter.markers.closing)
         self.reasoning, self.answer = Text(prompter), Text(prompter)
         self.trunk: Request | None = None
+        self.watcher: Watcher
         self.solution: Solution | None = None
         self.trial_tokens = 0
 
