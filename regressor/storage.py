@@ -118,7 +118,8 @@ def _policy(saved: dict[str, Any]) -> Any:
         return kind(**saved | {"network": Network(**saved["network"])})
     if probe := saved.get("probe"):
         probe = Probe(**probe | {"weights": probe["weights"] and Linear(**probe["weights"])})
-        return TrialPolicy(**saved | {"probe": probe, "decision": Linear(**saved["decision"])})
+        saved |= {"probe": probe, "decision": Linear(**saved["decision"])}
+        return TrialPolicy(**saved)
     return PlainPolicy(**saved)
 
 
