@@ -12,7 +12,7 @@ from thinktrim.configs.options import UserError, option
 from thinktrim.configs.sweep import BudgetConfig
 
 # With no GPU, no model and no data, these stand in for the flags that were left alone.
-DEMONSTRATION = {"limit": 120, "budgets": (16, 32, 64, 96), "every": 16, "max_accuracy_loss": 0.2}
+DEMONSTRATION = {"limit": 120, "budgets": (16, 32, 64, 96), "every": 16, "max_accuracy_loss": 0.15}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,7 +50,7 @@ def _doubts(chosen: Arm, scores: list[Score]) -> list[str]:
             doubts.append(f"changed more than the {allowed * 100:g}% of answers allowed{rounding}")
         elif not chosen.promises_changes and -tested.accuracy_change.value > allowed:
             doubts.append(f"lost more than the {points(allowed)} allowed")
-    if chosen.policy != "fixed" and (against := tested.saving_against_fixed) and against.low <= 0:
+    if (against := tested.saving_against_fixed) and against.low <= 0:
         doubts.append("was not measurably better than a fixed budget")
     return doubts
 

@@ -195,4 +195,4 @@ def _draw(
     axes.set(xlabel="Mean tokens a problem", ylabel="Accuracy" if graded else "Answers unchanged")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small")

@@ -37,7 +37,8 @@ def score(arm: Arm, arm_set: ArmSet) -> Score:
     saving = 1 - draws[:, 0, 1] / draws[:, 1, 1]
     thinking_saving = 1 - (draws[:, 0, 2] + 1e-9) / (draws[:, 1, 2] + 1e-9)
     against_fixed = None
-    if len(fixed) > 1 and arm not in fixed and not arm.full_reply:  # they write no reply
+    # Fixed budgets write no reply after a cut, so an arm that does is not set against them.
+    if len(fixed) > 1 and arm not in fixed and arm.policy != "fixed" and not arm.full_reply:
         matched = np.array([tokens_to_reach(draw[0, 0], draw[1:, :2]) for draw in draws])
         against_fixed = _estimate(1 - draws[:, 0, 1] / matched)
 
