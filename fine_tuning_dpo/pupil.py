@@ -39,9 +39,8 @@ class Pupil:
         if share := problems[rank::count]:
             out = out / f"{rank + 1}-of-{count}" if count > 1 else out
             with self._wearing(adapter) as model:
-                scores.append(
-                    by_problem(evaluate(self.config.to(EvaluateConfig, out=out), model, share))
-                )
+                scoring = self.config.to(EvaluateConfig, out=out)
+                scores.append(by_problem(evaluate(scoring, model, share, self.config.sweep)))
         return pd.concat(gather_object(scores)).sort_index()
 
     @contextmanager

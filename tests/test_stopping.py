@@ -14,6 +14,11 @@ from benchmarks import replay as benchmark
 from tests.population import TRIAL, Population
 from thinktrim.cli import main
 from thinktrim.configs.fit import FitConfig
+from thinktrim.configs.model import ModelConfig, Sampling
+from thinktrim.configs.sweep import REPLY_TOKENS
+from thinktrim.data.problems import Problem
+from thinktrim.generation.thinking import Thinker
+from thinktrim.models.model import Model
 from thinktrim.regressor.dynamic import Tally
 from thinktrim.regressor.ensemble import UNSEEN
 from thinktrim.regressor.fit_policies import fit_policies, recommend
@@ -267,3 +272,21 @@ def test_the_policy_saves_tokens_on_real_traces_that_it_never_saw(shared, tmp_pa
     tokens = there["total_tokens"].fillna(full["total_tokens"]) + rows["trial_tokens"]
     assert 1 - tokens.sum() / full["total_tokens"].sum() > least
     assert full["correct"].mean() - there["correct"].fillna(full["correct"]).mean() < 0.03
+
+
+def test_a_long_reply_runs_to_its_end_and_one_that_loops_is_called_cut(tiny):
+    model = Model(ModelConfig(model=str(tiny(max_position_embeddings=8192))))
+    markers, (word, *_) = model.prompter.markers, model.prompter.encode("a")
+    reply = [word] * 900 + model.prompter.encode(r"\boxed{1}")
+
+    def solved(tokens):
+        job = Thinker(model, Sampling()).solve(Problem.from_text("1?"), 100, 0)
+        (trunk,) = next(job)
+        any(trunk.add(token, markers.ends) for token in [word, markers.close, *tokens])
+        with pytest.raises(StopIteration) as returned:
+            next(job)
+        return returned.value.value
+
+    whole, looping = solved([*reply, *markers.ends]), solved([*reply, *[word] * 8000])
+    assert (whole.ended, whole.total_tokens) == ("finished", len(reply) + 3)
+    assert (looping.ended, looping.total_tokens) == ("length", 1 + REPLY_TOKENS)

@@ -13,9 +13,12 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from tests.fixtures.make import DISTILL, MODEL, SWEEP
+from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.fit import TargetConfig
+from thinktrim.models.model import Model
 from thinktrim.regressor.labels import read_sweep
 from thinktrim.regressor.storage import load_regressor
+from thinktrim.stages.evaluate import evaluate
 from thinktrim.store.folders import read_folder
 from thinktrim.store.rollouts import ROLLOUTS, STATES, Shards
 
@@ -53,6 +56,15 @@ def test_a_new_policy_on_the_sweep_solves_and_is_reported(thinktrim):
     thinktrim("solve", *MODEL.split(), "--type", "dynamic", "--out", "solved")
     assert "policy" in set(shards("solved").rollouts()["ended"])
     assert "held-out problems" in thinktrim("report", "sweep", "again", "solved").out
+
+
+def test_what_is_set_beside_the_sweep_shares_its_limit_on_replies(thinktrim):
+    thinktrim("fit", "--sweep", "sweep", "--no-states", "--out", "again")
+    thinktrim("solve", *MODEL.split(), "--out", "solved")
+    scoring = EvaluateConfig(model="model", engine="transformers", budget=16, out=Path("scored"))
+    with Model(scoring) as model:
+        evaluate(scoring, model, shards().problems()[:2], Path("sweep"))
+    assert {shards(name).folder.settings["reply_tokens"] for name in ("solved", "scored")} == {512}
 
 
 def test_the_sweep_resumes(thinktrim):

@@ -38,8 +38,13 @@ def chosen_problems(config: EvaluateConfig) -> list[Problem]:
     return problems
 
 
-def evaluate(config: EvaluateConfig, model: Model, given: Sequence[Problem]) -> pd.DataFrame:
+def evaluate(
+    config: EvaluateConfig, model: Model, given: Sequence[Problem], sweep: Path | None = None
+) -> pd.DataFrame:
+    """Scores that will be set beside a `sweep` take its limit on the reply."""
     reply_tokens = reply_limit(config.out, "evaluate", config.budget)
+    if sweep:
+        reply_tokens = min(reply_tokens, reply_limit(sweep, "sweep", config.budget))
     thinker = Thinker(model, config.to(Sampling), reply_tokens=reply_tokens)
     problems = thinker.without_long_prompts(given)
     thinker.reserve(problems, config.budget)
