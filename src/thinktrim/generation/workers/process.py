@@ -1,6 +1,7 @@
 """A worker as a child process, at the other end of a private socket pair."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -28,16 +29,21 @@ class ProcessLine:
                 start_new_session=True,  # Ctrl-C is for the driver to handle
             )
         with suppress(OSError):  # the first call will find that it has died
-            self.connection.send(blueprint)
+            self._send(blueprint)
 
     def call(self, call: Call) -> Reply:
         try:
-            self.connection.send(call)
+            self._send(call)
             return self.connection.recv()
         except (EOFError, OSError):
             status = self.process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerLost(cause) from None
+
+    def _send(self, message: object) -> None:
+        # A failed `send` leaves a view of a BytesIO in its traceback, and collecting that can crash
+        # Python 3.12.
+        self.connection.send_bytes(pickle.dumps(message))
 
     def close(self) -> None:
         with suppress(ProcessLookupError):
