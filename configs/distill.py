@@ -52,6 +52,9 @@ class Recipe(Objective, Sampling):
         32, "problems kept out of training for the guard, up to a fifth of them", within=(0, inf)
     )
     train_on_test: bool = option(False, "also train on test rows, when you score on other data")
+    tidy_solutions: bool = option(
+        True, "hide GSM8K's `####` and calculator notes, which a teacher would copy"
+    )
     seed: int = option(42, "the seed of every random choice", within=(0, 2**31 - 1))
 
 

@@ -15,6 +15,7 @@ from thinktrim.models.model import Model, read_model
 from thinktrim.rp_opsd.views import Views
 from thinktrim.store.folders import predates
 from thinktrim.tasks.languages import Language, named_language
+from thinktrim.tasks.math import without_gsm8k_marks
 
 if TYPE_CHECKING:
     from thinktrim.rp_opsd.rows import Row
@@ -56,7 +57,8 @@ def prepare(config: DistillConfig) -> TrainingData:
         raise UserError("Weights & Biases is not installed; pip install wandb, or leave it off.")
 
     if predates(config.folder, "distill", "train_on_test"):
-        config = replace(config, train_on_test=True)  # it goes on with the rows that it began with
+        # It goes on with the rows that it began with.
+        config = replace(config, train_on_test=True, tidy_solutions=False)
 
     # Imported only now, so that a wrong path need not wait for pandas.
     from thinktrim.rp_opsd.rows import read_rows, without_test_rows
@@ -68,12 +70,7 @@ def prepare(config: DistillConfig) -> TrainingData:
             f"Every row of {config.source} is a test problem; add rows, or give --train-on-test."
         )
     model = read_model(config.to(ModelConfig))
-    views = {
-        row: Views.of(
-            model.prompter, language, row.translation, row.english.text, row.solution, row.system
-        )
-        for row in rows
-    }
+    views = {row: _views(row, config, model, language) for row in rows}
     kept = model.without_long_prompts(rows, lambda row: views[row].with_solution)
     teachers = ((f"The teacher of {row.place}", views[row].with_solution) for row in kept)
     model.longest_request(teachers, config.max_new_tokens)
@@ -89,6 +86,12 @@ def distill(data: TrainingData) -> Path | None:
     from thinktrim.rp_opsd.trainer import train
 
     return train(data.config, data.model, data.language, data.views, data.long_prompts)
+
+
+def _views(row: "Row", config: DistillConfig, model: Model, language: Language) -> Views:
+    solution = without_gsm8k_marks(row.solution) if config.tidy_solutions else row.solution
+    english = row.english.text
+    return Views.of(model.prompter, language, row.translation, english, solution, row.system)
 
 
 def _check_model(model: Model) -> None:

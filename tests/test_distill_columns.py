@@ -1,4 +1,4 @@
-"""RP-OPSD uses a problem's system message, and refuses a story or options that stand apart."""
+"""What RP-OPSD's prompts take from a row, and the rows that it refuses."""
 
 import json
 from pathlib import Path
@@ -23,8 +23,9 @@ def distill(tiny):
     return command
 
 
-@pytest.mark.parametrize("column", ["system", "System Prompt"])
-def test_every_view_has_the_system_message(thinktrim, distill, monkeypatch, column):
+@pytest.fixture
+def prompts(monkeypatch):
+    """The three views of each run, in place of its training."""
     prompts = []
 
     def train(config, model, language, views, long_prompts):
@@ -32,6 +33,27 @@ def test_every_view_has_the_system_message(thinktrim, distill, monkeypatch, colu
         prompts.extend(map(model.prompter.decode, vars(own).values()))
 
     monkeypatch.setattr("thinktrim.rp_opsd.trainer.train", train)
+    return prompts
+
+
+@pytest.mark.parametrize(
+    ("solution", "shown"),
+    [
+        ("So 1+1=<<1+1=2>>2.\n#### 2", "So 1+1=2.\n\\boxed{2}\n"),
+        ("#### Working\n1 << 1 = 4 >> 1, so \\boxed{2}", "#### Working\n1 << 1 = 4 >> 1, so"),
+    ],
+)
+def test_the_teacher_sees_a_box_and_none_of_gsm8ks_marks(
+    thinktrim, distill, prompts, solution, shown
+):
+    thinktrim(*distill(solution=solution))
+    assert shown in prompts[1]
+    thinktrim(*distill(solution=solution), "--no-tidy-solutions")
+    assert solution in prompts[4]
+
+
+@pytest.mark.parametrize("column", ["system", "System Prompt"])
+def test_every_view_has_the_system_message(thinktrim, distill, prompts, column):
     thinktrim(*distill(**{column: SYSTEM}))
     thinktrim(*distill(**{column: SYSTEM}), "--ignore-columns", column)
     assert [f"<|system|>{SYSTEM}" in prompt for prompt in prompts] == [True] * 3 + [False] * 3

@@ -45,6 +45,7 @@ UNRECORDED_SETTINGS: dict[str, Any] = {
     "guard_standard_errors": 3,
     "projections": ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
     "train_on_test": True,
+    "tidy_solutions": False,
 }
 
 

@@ -15,6 +15,7 @@ FIRST_INSTRUCTION = (
     "Let's think step by step and output the final answer within \\boxed{}."  # 0.1.0's
 )
 AFTER_HASHES = re.compile(r"####([^#\n]*)\Z")
+CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")
 AFTER_ANSWER = re.compile(r"[^\n]*?(\.(?=\s)|(?=\n))(\s*(\\\]|\$\$))?")  # to its sentence's end
 RESTATING_CHARACTERS = 120  # with more than this between two boxes, there may be reasoning
 
@@ -64,3 +65,10 @@ def marked_answer(solution: str) -> str | None:
     if "\\boxed" in solution or "\\fbox" in solution:
         return last_box(solution) or ""
     return marked[1] if (marked := AFTER_HASHES.search(solution)) else None
+
+
+def without_gsm8k_marks(solution: str) -> str:
+    """A solution that ends in `#### 72` gets a box instead, and loses its `<<8*9=72>>` notes."""
+    if "\\boxed" in solution or not (marked := AFTER_HASHES.search(solution)):
+        return solution
+    return CALCULATOR_NOTE.sub("", solution[: marked.start()]) + f"\\boxed{{{marked[1].strip()}}}"
