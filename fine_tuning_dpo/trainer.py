@@ -21,8 +21,9 @@ from trl import DPOConfig, DPOTrainer
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.errors import UserError, first_line
 from thinktrim.fine_tuning_dpo.memory import parts_to_fit, set_recomputing, tokens_that_fit
-from thinktrim.fine_tuning_dpo.packing import enable_packing, own_tokens, packed_forward
+from thinktrim.fine_tuning_dpo.packing import own_tokens, packed_forward
 from thinktrim.fine_tuning_dpo.pairs import Pair
+from thinktrim.models.packing import enable_packing
 from thinktrim.models.weights import best_device, best_dtype
 
 _RENAMED = hasattr(DPOConfig, "activation_checkpointing")  # varies by version

@@ -1,7 +1,7 @@
 """One optimizer step, whose result does not depend on micro-batches or processes."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import batched
@@ -22,6 +22,7 @@ from thinktrim.rp_opsd.views import Views
 # Tokens in a pass without gradients, and in a chunk of logits. A CPU likes what fits its caches.
 PASS_TOKENS = {"cuda": 16384, "cpu": 2048}
 CHUNK_TOKENS = {"cuda": 1024, "cpu": 256}
+LONG_ROW = 2048  # tokens
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ def start_accelerator(config: DistillConfig) -> Accelerator:
     # Made first, this joins CPU processes over gloo, and still lets accelerate choose DeepSpeed.
     processes = PartialState(cpu=not torch.cuda.is_available()).num_processes
     share = config.effective_batch_size // processes
+    # Processes must agree on the number of backward passes. One that is alone need not count them.
+    alone = processes == 1 and "ACCELERATE_USE_DEEPSPEED" not in os.environ
     accelerator = Accelerator(
-        gradient_accumulation_steps=-(-share // config.batch_size),
+        gradient_accumulation_steps=1 if alone else -(-share // config.batch_size),
         log_with="wandb" if config.wandb else None,
     )
     if deepspeed := accelerator.state.deepspeed_plugin:
@@ -91,7 +94,17 @@ class Learner:
     def states(self, pairs: Sequence[Pair], frozen: bool = False) -> Tensor:
         most = PASS_TOKENS[self.accelerator.device.type]
         with self.policy.network.disable_adapter() if frozen else nullcontext(), torch.no_grad():
-            return torch.cat([self.policy(group) for group in _groups(pairs, most)])
+            return torch.cat([self.policy(batch) for batch in self.batches(pairs, most)])
+
+    def batches(self, pairs: Sequence[Pair], most_tokens: int) -> list[tuple[Pair, ...]]:
+        """Batches of `batch_size`, each joined to the last if they pad to at most `most_tokens`."""
+        batches: list[tuple[Pair, ...]] = []
+        for batch in batched(pairs, self.config.batch_size):
+            if batches and _padded_tokens(batches[-1] + batch) <= most_tokens:
+                batches[-1] += batch
+            else:
+                batches.append(batch)
+        return batches
 
     def gate(self, step: int, with_solution: Tensor, without_solution: Tensor) -> Tensor:
         config, a = self.config, self.loss.divergence(with_solution, without_solution)
@@ -108,8 +121,11 @@ class Learner:
         lengths = torch.tensor([len(ids) for _, ids in pairs])
         weights = (1 / (len(pairs) * lengths)).repeat_interleave(lengths).to(g.device)
 
+        # Short rows share a pass, in less memory than a batch of long ones would take.
+        counted = accelerator.gradient_accumulation_steps > 1
+        most = 0 if counted else config.batch_size * min(config.max_new_tokens, LONG_ROW)
         sums, start = torch.zeros(3, device=g.device), 0
-        for batch in batched(pairs, config.batch_size):
+        for batch in self.batches(pairs, most):
             with accelerator.accumulate(self.student):
                 student = self.student(batch)
                 own = slice(start, start := start + len(student))
@@ -137,9 +153,5 @@ def _everywhere(rows: Tensor) -> Tensor:
     return torch.cat(gather_object([rows.cpu()]))
 
 
-def _groups(pairs: Sequence[Pair], most_tokens: int) -> Iterator[Sequence[Pair]]:
-    """Runs of equal count, as long as they can be without padding past `most_tokens`."""
-    longest = max(len(prompt) + len(ids) for prompt, ids in pairs)
-    count = -(-len(pairs) // max(1, most_tokens // longest))
-    for group in range(count):
-        yield pairs[group * len(pairs) // count : (group + 1) * len(pairs) // count]
+def _padded_tokens(pairs: Sequence[Pair]) -> int:
+    return len(pairs) * max(len(prompt) + len(ids) for prompt, ids in pairs)

@@ -13,6 +13,7 @@ from torch.nn.attention import sdpa_kernel
 from thinktrim.configs.distill import PROJECTIONS, DistillConfig
 from thinktrim.errors import UserError, first_line
 from thinktrim.models.model import Model
+from thinktrim.models.packing import PACKED_ATTENTION, Texts, enable_packing, packed_places
 from thinktrim.models.weights import ATTENTION_KERNELS, load_weights
 
 type Pair = tuple[list[int], list[int]]  # a prompt and its completion
@@ -44,6 +45,8 @@ class Policy(nn.Module):
             ) from error
         self.network.active_peft_config.base_model_name_or_path = model.identity.name
         self.eval()
+        if self.attention == "sdpa" and enable_packing(base):
+            self.attention = PACKED_ATTENTION
 
         decoder = base.get_decoder()
         if base.dtype != torch.float32:
@@ -71,10 +74,26 @@ class Policy(nn.Module):
         Padding is on the right, where no real token can see it, and is cut off by length.
         """
         rows = [torch.tensor(prompt + completion[:-1]) for prompt, completion in pairs]
-        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.network.device)
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        positions = torch.arange(ids.shape[1]).expand_as(ids)
+        real = positions < torch.tensor([[len(row)] for row in rows])
+        wanted = real & (positions >= torch.tensor([[len(prompt) - 1] for prompt, _ in pairs]))
+        if self.attention != PACKED_ATTENTION:
+            return self._states(ids)[wanted]
+
+        # What all rows begin with, such as a system prompt, is computed in the first alone.
+        own, device = real.clone(), self.network.device
+        own[1:, (real & (ids == ids[0])).all(0).cumprod(0).bool()] = False
+        places = packed_places(own, lenders=torch.tensor([0]))
+        texts = Texts(places.to(device), own.flatten().nonzero()[:, 0].to(device))
+        states = self._states(
+            ids[own][None], position_ids=positions[own][None].to(device), texts=texts
+        )
+        return states[0, places[wanted]]
+
+    def _states(self, ids: Tensor, **packing: Any) -> Tensor:
+        embedded = self.network.get_input_embeddings()(ids.to(self.network.device))
         # With a gradient, the first layer's input is like the others', and they share one graph.
-        embedded = self.network.get_input_embeddings()(ids).requires_grad_(torch.is_grad_enabled())
+        embedded.requires_grad_(torch.is_grad_enabled())
         with sdpa_kernel(ATTENTION_KERNELS):
-            states = self.network.get_decoder()(inputs_embeds=embedded, use_cache=False)[0]
-        spans = zip(states, pairs, rows, strict=True)
-        return torch.cat([own[len(prompt) - 1 : len(row)] for own, (prompt, _), row in spans])
+            return self.network.get_decoder()(inputs_embeds=embedded, use_cache=False, **packing)[0]

@@ -17,7 +17,10 @@ from thinktrim.rp_opsd.views import Views
 from thinktrim.tasks.languages import LANGUAGES
 
 RNG = random.Random(0)
-VIEWS = [Views(*(RNG.choices(range(400), k=k + 3 * n) for k in (5, 30, 12))) for n in range(4)]
+SYSTEM = [11, 12, 13, 14, 15, 16]  # the start of every prompt
+VIEWS = [
+    Views(*(SYSTEM + RNG.choices(range(400), k=k + 3 * n) for k in (5, 30, 12))) for n in range(4)
+]
 PROMPTS = [view.student for view in VIEWS]
 COMPLETIONS = [RNG.choices(range(400), k=length) for length in (17, 9, 2, 1)]
 STEP = 50  # of 100, so the gate is fully on
@@ -25,9 +28,9 @@ STEP = 50  # of 100, so the gate is fully on
 
 @pytest.fixture
 def build(tiny):
-    def build(**settings):
+    def build(folder=None, **settings):
         usual = {"effective_batch_size": 4, "lora_rank": 4, "lora_alpha": 8, "float32": True}
-        config = DistillConfig(model=str(tiny()), compile=False, **usual | settings)
+        config = DistillConfig(model=str(folder or tiny()), compile=False, **usual | settings)
         model, accelerator = read_model(config.to(ModelConfig)), start_accelerator(config)
         policy = Policy(config, model, accelerator.device)
         for layer in policy.adapted_layers().values():  # or the reference would be the student
@@ -49,8 +52,9 @@ def gradient_of_update(learner, completions=COMPLETIONS):
     return learner.update(STEP, VIEWS, completions), torch.cat(found)
 
 
-def by_the_formula(network, completions, teacher="policy", gate=True):
+def by_the_formula(network, completions, teacher="policy", gate=True, **_):
     """Each sequence alone, with no padding, on full logits."""
+    network.set_attn_implementation("sdpa")
 
     def logits(view, on):
         (network.enable_adapter_layers if on else network.disable_adapter_layers)()
@@ -82,10 +86,18 @@ def by_the_formula(network, completions, teacher="policy", gate=True):
 
 @pytest.mark.parametrize(
     ("batch_size", "variant"),
-    [(1, {}), (3, {}), (4, {}), (2, {"teacher": "frozen"}), (2, {"gate": False})],
+    [
+        (1, {}),
+        (3, {}),
+        (4, {}),
+        (1, {"max_new_tokens": 50}),  # the two in the middle share a pass
+        (2, {"teacher": "frozen"}),
+        (2, {"gate": False}),
+        (2, {"attention": "eager"}),  # which is not packed
+    ],
 )
 def test_an_update_is_the_formula_however_the_batch_is_split(build, batch_size, variant):
-    _, learner = build(batch_size=batch_size, **variant)
+    _, learner = build(**{"batch_size": batch_size, "max_new_tokens": 17} | variant)
     loss, g, gradient = by_the_formula(deepcopy(learner.policy.network), COMPLETIONS, **variant)
     update, found = gradient_of_update(learner)
     assert update.figures["loss"] == pytest.approx(loss, 1e-4)
@@ -93,6 +105,32 @@ def test_an_update_is_the_formula_however_the_batch_is_split(build, batch_size, 
     assert update.figures["gradient_norm"] == pytest.approx(gradient.norm().item(), 1e-4)
     assert gradient.norm() > 0.1
     torch.testing.assert_close(found, 0.1 * gradient / gradient.norm(), rtol=1e-3, atol=1e-7)
+
+
+def test_a_pass_computes_no_padding_and_the_system_prompt_once(build):
+    _, learner = build(batch_size=1, max_new_tokens=50)
+    computed = []
+    learner.policy.network.get_input_embeddings().register_forward_hook(
+        lambda _, ids, output: computed.append((torch.is_grad_enabled(), ids[0].numel()))
+    )
+    learner.update(STEP, VIEWS, COMPLETIONS)
+    a, b, c, d = (len(prompt + ids) - 1 for prompt, ids in zip(PROMPTS, COMPLETIONS, strict=True))
+    assert computed[0] == (False, a + b + c + d - 3 * len(SYSTEM))
+    assert [tokens for learning, tokens in computed if learning] == [a, b + c - len(SYSTEM), d]
+
+
+@pytest.mark.parametrize("changes", [{}, {"model_type": "mistral", "sliding_window": 8}])
+def test_rows_that_begin_alike_keep_their_own_states(build, tiny, changes):
+    _, learner = build(tiny(**changes))
+    plain = deepcopy(learner.policy.network)
+    plain.set_attn_implementation("sdpa")
+    pairs = [(PROMPTS[0], ids) for ids in ([7, 8, 0], [7, 8, 0, 0, 0, 9], [7, 8, 0, 0, 5, 9])]
+    expected = [
+        plain.get_decoder()(torch.tensor([prompt + ids], device=plain.device))[0][0]
+        for prompt, ids in pairs
+    ]
+    expected = torch.cat([states[len(PROMPTS[0]) - 1 : -1] for states in expected])
+    torch.testing.assert_close(learner.states(pairs), expected, atol=1e-4, rtol=0)
 
 
 def test_the_end_token_is_taught_though_it_is_also_the_pad(build):
