@@ -446,8 +446,10 @@ def test_the_wrapper_refuses_a_mistake_in_one_line_before_launching(flags):
 
 
 @pytest.mark.skipif(no_vllm, reason="needs a GPU and vLLM")
-def test_training_beside_vllm_for_a_model_that_it_runs_through_transformers(thinktrim, tiny):
-    beside = ["--model", tiny(**SMOLLM3), "--engine", "vllm", "--gpu-memory-utilization", 0.03]
+@pytest.mark.parametrize("model_type", ["smollm3", "olmo2"])  # vLLM runs transformers' own OLMo
+def test_training_beside_vllm(thinktrim, tiny, model_type):
+    model = tiny(**SMOLLM3 | {"model_type": model_type})
+    beside = ["--model", model, "--engine", "vllm", "--gpu-memory-utilization", 0.03]
     data = ["--data", write(Path("rows.json"), ROWS)]
     small = [flag for flag in SMALL if flag != "--float32"]
     thinktrim("distill", *small, *beside, *data, "--no-compile", "--out", "out")
