@@ -8,6 +8,8 @@ from hypothesis import settings
 
 # Float32 on every CPU, in child processes too: many tests compare draws or weights exactly.
 os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
+# vLLM would close every log handler as it is imported, and with them the stream that pytest reads.
+os.environ["VLLM_CONFIGURE_LOGGING"] = "0"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # workers that share cores stall each other's threads
 if not shutil.which("nvidia-smi"):
