@@ -57,6 +57,7 @@ class ModelConfig(PromptConfig):
     )
     gpu_memory_utilization: float = option(0.85, "vLLM's share of GPU memory", within=(0.01, 1))
     tensor_parallel_size: int = option(1, "GPUs that vLLM splits a model over", within=(1, inf))
+    speculate: bool = option(True, "on vLLM, verify n-gram drafts: the same distribution, sooner")
     trust_remote_code: bool = option(False, "run the code in the model's folder")
 
 

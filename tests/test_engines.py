@@ -15,9 +15,11 @@ from thinktrim.configs.model import ModelConfig, Sampling
 from thinktrim.configs.sweep import ANSWER_TOKENS
 from thinktrim.data.problems import load_problems
 from thinktrim.engines import Request, complete, run_jobs, start_engine
+from thinktrim.engines.monitor import Monitor
 from thinktrim.generation.thinking import Thinker
 from thinktrim.grading.boxes import last_box
 from thinktrim.models.model import Model, read_model
+from thinktrim.models.weights import best_device
 from thinktrim.regressor.calibration import Calibration
 from thinktrim.regressor.dynamic import Probe, TrialPolicy
 from thinktrim.regressor.network import Linear
@@ -31,6 +33,7 @@ ENGINES = [
     pytest.param("vllm", marks=needs_vllm),
     pytest.param("vllm-smollm3", marks=needs_vllm),
 ]
+NO_DRAFTS = pytest.param("vllm-no-drafts", marks=needs_vllm)
 # vLLM has no code of its own for this architecture, and runs transformers'.
 SMOLLM3 = {"model_type": "smollm3", "num_hidden_layers": 4, "pad_token_id": None}
 
@@ -55,7 +58,7 @@ def cramped_vllm(model, length):
     from thinktrim.engines.on_vllm.engine import VllmEngine
 
     engine = VllmEngine(
-        ModelConfig(gpu_memory_utilization=0.05),
+        ModelConfig(gpu_memory_utilization=0.05, speculate=model.config.speculate),
         model.folder,
         model.prompter.markers,
         length,
@@ -68,12 +71,30 @@ def cramped_vllm(model, length):
     return engine
 
 
-@pytest.fixture(scope="module", params=ENGINES)
+@pytest.fixture(scope="module", params=[*ENGINES, NO_DRAFTS])
 def model(request, tiny):
     engine, folder = engine_and_model(request.param, tiny)
-    model = running(folder, cramped_vllm if engine == "vllm" else None, batch_size=16)
+    start, speculate = cramped_vllm if engine == "vllm" else None, "no-drafts" not in request.param
+    model = running(folder, start, batch_size=16, speculate=speculate)
     with closing(model.engine):
         yield model
+
+
+@pytest.fixture
+def accepted(monkeypatch):
+    """How many drafts each row of each step accepts."""
+    counts, verify = [], Monitor.verify
+
+    def counting(*arguments):
+        counts.extend((result := verify(*arguments)).tolist())
+        return result
+
+    monkeypatch.setattr(Monitor, "verify", counting)
+    return counts
+
+
+def speculates(model):
+    return model.engine.name == "vllm" and model.config.speculate
 
 
 def reference(folder, ids, adapter=None):
@@ -160,6 +181,49 @@ def test_a_seed_fixes_the_draws(model):
     assert requests[0].ids == requests[2].ids != requests[1].ids
 
 
+def redrawn(request, model):
+    """What vLLM's sampler draws at each position, given the logits of one plain pass."""
+    from thinktrim.engines.on_vllm.nucleus import draw
+
+    ids, sampling = request.prompt + request.ids[:-1], request.sampling
+    logits = reference(model.folder, ids)[1][-len(request.ids) :]
+    logits[:, model.prompter.markers.open] = -torch.inf
+    if sampling == GREEDY:
+        return logits.argmax(1)
+    with best_device():
+        positions = torch.arange(len(ids))[-len(logits) :]
+        settings = (torch.tensor([x]) for x in (sampling.temperature, sampling.top_p, request.seed))
+        return draw(
+            logits.to(positions.device), 0 * positions, positions, *settings, sampling.top_k
+        )
+
+
+@pytest.mark.parametrize("sampling", [GREEDY, Sampling(), Sampling(temperature=1.1, top_k=3)])
+def test_vllms_drafts_change_neither_draws_nor_states(model, sampling, accepted):
+    if model.engine.name != "vllm":
+        pytest.skip("only vLLM speculates")
+    prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS[:12]]
+    for _ in range(2):  # the first round teaches the drafter a random model's traces
+        accepted.clear()
+        requests = [Request(p, 70, sampling, i, states_every=13) for i, p in enumerate(prompts)]
+        complete(model.engine, requests)
+    tokens = np.concatenate([request.ids for request in requests])
+    assert (sum(accepted) > 0.2 * len(tokens)) == speculates(model)
+    # Rounding tips a few draws.
+    assert np.mean(tokens == torch.cat([redrawn(r, model) for r in requests]).cpu().numpy()) > 0.9
+    assert min(likeness(request, model.folder) for request in requests) > 0.999
+    assert min(window_likeness(r, model.folder) for r in requests if len(r.ids) > 13) > 0.999
+
+
+def test_a_request_can_fill_the_context(model):
+    prompt = (model.prompter.problem(PROBLEMS[0].text) * 100)[: model.context - 40]
+    for _ in range(2):
+        request = Request(prompt, 40, GREEDY, 0, states_every=13)
+        complete(model.engine, [request])
+    assert len(request.ids) == 40
+    assert likeness(request, model.folder) > 0.999
+
+
 @pytest.mark.parametrize("budget", [0, 1, 150])
 def test_the_limit_holds_and_an_answer_comes(model, budget):
     markers = model.prompter.markers
@@ -235,11 +299,14 @@ class StopWhenFirstIsPositive:
         return states[:, 0].float().where(positions >= 20, -1)
 
 
-def test_a_rule_closes_the_thinking_inside_the_running_request(model):
+def test_a_rule_closes_the_thinking_inside_the_running_request(model, accepted):
     closing = model.prompter.markers.closing
+    solve_all(model, 45)  # for the drafter to learn
+    accepted.clear()
     model.engine.use_rule(StopWhenFirstIsPositive())
     solutions = solve_all(model, 45, states_every=10, checks=10)
     model.engine.use_rule(None)
+    assert (sum(accepted) > len(solutions)) == speculates(model)
     assert {"policy", "budget"} <= {solution.ended for solution in solutions}
     for solution in solutions:
         at = solution.thinking_tokens

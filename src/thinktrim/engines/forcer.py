@@ -9,6 +9,7 @@ from thinktrim.models.markers import Markers
 
 LONG_AGO = -(1 << 30)
 FREE, OPENER = -1, -2  # in the script: keep the sampled token; take the likeliest opener
+REJECTED = -1  # in place of a token that was drawn after a wrong draft
 
 
 class BudgetForcer:
@@ -26,14 +27,13 @@ class BudgetForcer:
         if self.matcher:
             self.matcher.matched[ticket].fill_(matched)
 
-    def before_sampling(self, logits: torch.Tensor) -> torch.Tensor:
-        """Masks the tag that reopens the thinking.
-
-        Returns the logits of the openers (the tokens that can start a forced answer), since
-        samplers overwrite them.
-        """
+    def bar_reopening(self, logits: torch.Tensor) -> None:
+        """Masks the tag that reopens the thinking."""
         if self.markers.open is not None:
-            logits[:, self.markers.open].fill_(-torch.inf)
+            logits[..., self.markers.open].fill_(-torch.inf)
+
+    def opener_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        """A copy of those of the tokens that can start a forced answer."""
         return logits.index_select(1, self.openers)
 
     def cut(
@@ -60,10 +60,13 @@ class BudgetForcer:
     def spare_closed(
         self, sampled: torch.Tensor, tickets: torch.Tensor, positions: torch.Tensor
     ) -> None:
-        """A row that has written the whole closing marker by itself is never cut."""
+        """A row that has written the whole closing marker by itself is never cut.
+
+        `sampled` has each row's next tokens, padded with `REJECTED`.
+        """
         if close := self.markers.close:
-            closed = self.matcher.step(sampled, tickets) if self.matcher else sampled == close[0][0]
-            cut_at = self.cut_at[tickets]
+            closes = self.matcher.step(sampled, tickets) if self.matcher else sampled == close[0][0]
+            cut_at, closed = self.cut_at[tickets], closes.any(1)
             self.cut_at[tickets] = cut_at.masked_fill_(closed & (positions < cut_at), LONG_AGO)
 
 
@@ -88,7 +91,10 @@ class CloseMatcher:
         return sum(markers.begins_close(given[-length:]) << (length - 1) for length in lengths)
 
     def step(self, sampled: torch.Tensor, tickets: torch.Tensor) -> torch.Tensor:
-        """Takes each row's next token, and returns the rows whose close it completes."""
+        """Takes each row's next tokens, and says which of them complete a close."""
         places = self.places[sampled.clamp(max=len(self.places) - 1)]
-        self.matched[tickets] = matched = (2 * self.matched[tickets] + 1) & places
-        return matched >= self.whole
+        matched = [self.matched[tickets]]
+        for fitting, rejected in zip(places.T, sampled.T == REJECTED, strict=True):
+            matched.append(matched[-1].where(rejected, (2 * matched[-1] + 1) & fitting))
+        self.matched[tickets] = matched[-1]
+        return torch.stack(matched[1:], dim=1) >= self.whole

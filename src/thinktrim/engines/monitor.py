@@ -6,16 +6,16 @@ Each monitored request has a ticket: its index in the per-request arrays here an
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from math import inf
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
-from thinktrim.engines.forcer import BudgetForcer, CloseMatcher
+from thinktrim.engines.forcer import REJECTED, BudgetForcer, CloseMatcher
 from thinktrim.engines.interface import Request, Signals, StopRule
-from thinktrim.engines.signals import Record, WindowSums, to_device, to_host, token_scores
+from thinktrim.engines.signals import HostCopy, Record, WindowSums, to_device, to_host, token_scores
 from thinktrim.models.markers import Markers
 
 IDLE = -1  # the ticket of a row that is left alone
@@ -70,14 +70,14 @@ class Verdicts:
 
     step: int
     rows: list[tuple[int, int, Record]]  # ticket, position, record
-    margins: np.ndarray
-    copied: Any  # a CUDA event
+    margins: HostCopy
 
 
 class Monitor:
     def __init__(self, markers: Markers, device: torch.device) -> None:
         self.markers, self.device = markers, device
         self.forcer, self.windows = BudgetForcer(markers, TICKETS, device), WindowSums()
+        self.forced_tokens = len(markers.closing) + markers.answer_tokens  # or scored, from a cut
         self.rule: StopRule | None = None
         # By ticket. `cuts` follows the forcer's own positions, a few steps late.
         self.cuts, self.given, self.every, self.recorded = np.zeros((4, TICKETS), np.int64)
@@ -124,24 +124,23 @@ class Monitor:
         `states` are the last layer's, `middle` the middle layer's, and `generated` counts each
         row's tokens since it was submitted.
         """
-        self._take_verdicts()
-        opener_logits = self.forcer.before_sampling(logits)
-        if not (chosen := np.flatnonzero(tickets != IDLE)).size:
+        closing = len(self.markers.closing)
+        self.steps += 1
+        self._take_verdicts(self.steps - closing)  # not needed until the closing is written
+        self.forcer.bar_reopening(logits)
+        if not (batch := self._monitored(tickets, generated)):
             return draw()
-        tickets = tickets[chosen]
-        batch = Rows(
-            np.stack([chosen, tickets, generated[chosen] + self.given[tickets]]), self.device
-        )
 
-        closing, every = len(self.markers.closing), self.every[tickets]
+        tickets, every = batch.tickets, self.every[batch.tickets]
         since_cut = batch.positions - self.cuts[tickets]
-        scored = closing + self.markers.answer_tokens
-        answering = batch.where((closing <= since_cut) & (since_cut < scored))
+        answering = batch.where((closing <= since_cut) & (since_cut < self.forced_tokens))
+        # Samplers overwrite the logits.
         log_probs = logits[answering.device[0]].float().log_softmax(1) if answering else None
+        opener_logits = self.forcer.opener_logits(logits)
         tokens = draw()
 
         rows, device_tickets, positions = batch.device
-        since_checkpoint = np.where(every > 0, batch.positions % np.maximum(every, 1), NEVER)
+        since_checkpoint = self._since_checkpoint(batch)
         if every.any():
             self.windows.add(device_tickets, middle[rows], len(self.records) + len(self.free))
         if due := batch.where(since_checkpoint == 0):
@@ -153,13 +152,65 @@ class Monitor:
             tokens[rows] = self.forcer.force(
                 sampled, opener_logits[rows], device_tickets, positions
             )
-        self.forcer.spare_closed(sampled, device_tickets, positions)
+        self.forcer.spare_closed(sampled[:, None], device_tickets, positions)
 
         if log_probs is not None:
             scores = to_host(token_scores(log_probs, tokens[answering.device[0]]))
             for (ticket, position), score in zip(answering, scores, strict=True):
                 self.records[ticket].token_scores[position] = score
         return tokens
+
+    def verify(
+        self,
+        drafts: torch.Tensor,
+        draw: Callable[[], torch.Tensor],
+        logits: torch.Tensor,
+        states: torch.Tensor,
+        middle: torch.Tensor,
+        tickets: np.ndarray,
+        generated: np.ndarray,
+    ) -> torch.Tensor:
+        """`sample`, where a row has a column for its next token and one after each of its `drafts`.
+
+        Returns how many drafts each row accepts: those that are the very tokens drawn. A position
+        that needs more than a draw is left to be the first of the next step.
+        """
+        self._take_verdicts(self.steps)
+        self.forcer.bar_reopening(logits)
+        draw = cache(draw)
+        first = logits[:, 0], states[:, 0], middle[:, 0]
+        self.sample(lambda: draw()[:, 0], *first, tickets, generated)
+
+        batch, room = self._monitored(tickets, generated), np.full(len(tickets), NEVER)
+        room[batch.host[0]] = self._plain_draws_ahead(batch)
+        allowed = to_device(np.arange(drafts.shape[1]) < room[:, None], self.device)
+        accepted = (allowed & (drafts == draw()[:, :-1])).cummin(1).values
+        if batch:
+            rows, device_tickets, positions = batch.device
+            if self.every[batch.tickets].any():
+                sums = middle[:, 1:].where(accepted[..., None], 0).sum(1, dtype=torch.float32)
+                self.windows.add(device_tickets, sums[rows], len(self.records) + len(self.free))
+            later = draw()[:, 1:].where(accepted, REJECTED)
+            self.forcer.spare_closed(later[rows], device_tickets, positions)
+        return accepted.sum(1)
+
+    def _monitored(self, tickets: np.ndarray, generated: np.ndarray) -> Rows:
+        chosen = np.flatnonzero(tickets != IDLE)
+        positions = generated[chosen] + self.given[tickets[chosen]]
+        return Rows(np.stack([chosen, tickets[chosen], positions]), self.device)
+
+    def _since_checkpoint(self, batch: Rows) -> np.ndarray:
+        every = self.every[batch.tickets]
+        return np.where(every > 0, batch.positions % np.maximum(every, 1), NEVER)
+
+    def _plain_draws_ahead(self, batch: Rows) -> np.ndarray:
+        """The positions after each row's own, before one is a checkpoint, forced or scored."""
+        every, since_checkpoint = self.every[batch.tickets], self._since_checkpoint(batch)
+        since_cut = batch.positions - self.cuts[batch.tickets]
+        to_checkpoint = np.where(every > 0, every - since_checkpoint, NEVER)
+        to_cut = np.where(since_cut < self.forced_tokens, np.maximum(-since_cut, 1), NEVER)
+        maybe_cut = (self.efforts[batch.tickets] < inf) & (since_checkpoint == 0)
+        return np.where(maybe_cut, 0, np.minimum(to_checkpoint, to_cut) - 1)
 
     def _checkpoint(self, due: Rows, states: torch.Tensor) -> None:
         rows, tickets, _ = due.device
@@ -183,19 +234,13 @@ class Monitor:
 
     def _send_verdicts(self, asked: Rows, margins: torch.Tensor) -> None:
         rows = [(ticket, position, self.records[ticket]) for ticket, position in asked]
-        copy = to_host(margins)
-        copied = torch.cuda.current_stream().record_event() if margins.is_cuda else None
-        self.verdicts.append(Verdicts(self.steps, rows, copy, copied))
+        self.verdicts.append(Verdicts(self.steps, rows, HostCopy(margins)))
 
-    def _take_verdicts(self) -> None:
-        """Reads each verdict once the closing marker is written, when its copy has finished."""
-        self.steps += 1
-        while self.verdicts and self.verdicts[0].step + len(self.markers.closing) <= self.steps:
+    def _take_verdicts(self, last_step: int) -> None:
+        while self.verdicts and self.verdicts[0].step <= last_step:
             verdicts = self.verdicts.popleft()
-            if verdicts.copied is not None:
-                verdicts.copied.synchronize()
             for (ticket, position, record), margin in zip(
-                verdicts.rows, verdicts.margins.tolist(), strict=True
+                verdicts.rows, verdicts.margins.wait().tolist(), strict=True
             ):
                 if margin >= 0 and self.records.get(ticket) is record:
                     self.cuts[ticket], record.margin = position, margin

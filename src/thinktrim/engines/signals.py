@@ -32,6 +32,19 @@ def to_host(tensor: torch.Tensor) -> np.ndarray:
     return tensor.to("cpu", non_blocking=True).numpy()
 
 
+class HostCopy:
+    """A tensor on its way to the host, for a reader that cannot know whether it has arrived."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.array = to_host(tensor)
+        self.copied = torch.cuda.current_stream().record_event() if tensor.is_cuda else None
+
+    def wait(self) -> np.ndarray:
+        if self.copied is not None:
+            self.copied.synchronize()
+        return self.array
+
+
 @dataclass
 class Record:
     """One request's signals so far, by position."""

@@ -14,6 +14,7 @@ from thinktrim.engines.interface import Request, StopRule
 from thinktrim.engines.on_vllm.isolation import transformers_classes_kept
 from thinktrim.engines.on_vllm.multi_step import MultiStepDecode
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
+from thinktrim.engines.on_vllm.speculation import DraftSchedule
 from thinktrim.models.markers import Markers
 from thinktrim.models.weights import best_device, describe
 
@@ -50,7 +51,7 @@ class VllmEngine:
         self.core = self.llm.llm_engine.engine_core.engine_core
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
         self.decode_steps = 1 if self.scheduler.has_mamba_layers else DECODE_STEPS
-        self.scheduler.num_lookahead_tokens = self.decode_steps - 1
+        self.speculation = DraftSchedule.of(self.scheduler.vllm_config)
         self.core.collective_rpc("install_hook", args=(markers,))
         cache = self.llm.llm_engine.vllm_config.cache_config
         self.block_size = cache.block_size
@@ -98,7 +99,9 @@ class VllmEngine:
 
         With a small model, vLLM's scheduler takes longer over each token than the GPU does.
         """
-        decode = MultiStepDecode(self.scheduler, self.executor, self.running, self.markers.ends)
+        decode = MultiStepDecode(
+            self.scheduler, self.executor, self.speculation, self.running, self.markers.ends
+        )
         finished = decode.run(self.decode_steps)
         for name in finished:
             if self.running[name].answering:

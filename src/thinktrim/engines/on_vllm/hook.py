@@ -66,13 +66,17 @@ class RunnerHook:
             outputs.append(self.runner.sampler(logits, batch))
             return outputs[0].sampled_token_ids[:, 0]
 
-        seen = batch.num_computed_tokens_np + batch.num_scheduled_tokens
+        self.monitor.sample(draw, logits, states, middle, *self.progress(batch))
+        return outputs[0], outputs[0].num_sampled, outputs[0].num_rejected
+
+    def progress(self, batch: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ticket, and the tokens that it has generated."""
+        slots, drafts = batch.idx_mapping_np, batch.num_draft_tokens // batch.num_reqs
+        seen = batch.num_computed_tokens_np + batch.num_scheduled_tokens - drafts
         # After preemption the "prefill" holds generated tokens too, so count from the prompt.
         generated = seen - self.runner.req_states.prompt_len.np[slots]
         sampling = seen >= batch.prefill_len_np  # not part-way through a chunked prefill
-        tickets = np.where(sampling, self.slot_tickets[slots], IDLE)
-        self.monitor.sample(draw, logits, states, middle, tickets, generated)
-        return outputs[0], outputs[0].num_sampled, outputs[0].num_rejected
+        return np.where(sampling, self.slot_tickets[slots], IDLE), generated
 
     def _keep_stock_logits(self, logits: torch.Tensor, slots: np.ndarray) -> Callable[[], Any]:
         """Returns a function that restores them: the monitor masks the opening tag in every row."""

@@ -45,12 +45,13 @@ def prepare(
         "use_tqdm_on_load": False,
         "worker_cls": f"{__package__}.worker.HookedWorker",
         # Part of the compile cache's key, so that a graph without the worker's copy is never used.
-        "additional_config": {"keeps": "middle layer"},
+        "additional_config": {"keeps": "middle layer", "speculate": config.speculate},
         # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
         "compilation_config": {
             "mode": 0,
             "cudagraph_mode": "FULL_DECODE_ONLY",
-            "cudagraph_capture_sizes": [*(size for size in GRAPH_SIZES if size < rows), rows],
+            # It captures none above `rows`, but makes room for steps with that many drafts.
+            "cudagraph_capture_sizes": sorted({*GRAPH_SIZES, rows}),
         },
     }
     if rank := max(lora_rank, adapter_rank(config.adapter) if config.adapter else 0):

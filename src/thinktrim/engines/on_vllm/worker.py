@@ -9,6 +9,8 @@ from vllm.v1.worker.gpu_worker import Worker
 
 from thinktrim.engines.interface import Signals, StopRule
 from thinktrim.engines.on_vllm.hook import RunnerHook, ServingHook
+from thinktrim.engines.on_vllm.speculation import DraftSchedule, prepare_drafting
+from thinktrim.engines.on_vllm.speculative_hook import SpeculativeHook
 from thinktrim.engines.signals import middle_layer, residual_stream
 from thinktrim.models.markers import Markers
 
@@ -24,8 +26,15 @@ class HookedWorker(Worker):
         )
         layer.register_forward_hook(_keep_states)
 
+    def compile_or_warm_up_model(self) -> Any:
+        if self.vllm_config.additional_config["speculate"]:
+            prepare_drafting(self.model_runner)
+        self.speculates = bool(DraftSchedule.of(self.vllm_config).graphs)
+        return super().compile_or_warm_up_model()
+
     def install_hook(self, markers: Markers) -> None:
-        self.hook = RunnerHook(self.model_runner, markers, self.middle)
+        hook = SpeculativeHook if self.speculates else RunnerHook
+        self.hook = hook(self.model_runner, markers, self.middle)
 
     def use_rule(self, rule: StopRule | None) -> None:
         self.hook.monitor.use_rule(rule)

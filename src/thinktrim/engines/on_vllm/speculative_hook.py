@@ -1,0 +1,67 @@
+"""The hook, with speculative decoding: it verifies each row's drafts, and proposes the next.
+
+A draw depends only on the logits, the seed and the position. So a row that keeps its draws for as
+long as they equal its drafts gets the tokens of plain decoding, whatever the drafts are.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from thinktrim.engines.on_vllm.drafter import NgramDrafter
+from thinktrim.engines.on_vllm.hook import RunnerHook
+from thinktrim.engines.on_vllm.speculation import DraftSchedule
+from thinktrim.engines.signals import HostCopy
+from thinktrim.models.markers import Markers
+
+
+class SpeculativeHook(RunnerHook):
+    """In a step, all rows have the same number of drafts."""
+
+    def __init__(self, runner: Any, markers: Markers, middle: torch.Tensor) -> None:
+        super().__init__(runner, markers, middle)
+        drafts = DraftSchedule.of(runner.vllm_config).most(rows=1)
+        self.drafter = NgramDrafter(runner.max_num_reqs, drafts, runner.device)
+        runner.req_states.draft_tokens, runner.decode_query_len = self.drafter.drafts, 1 + drafts
+
+    def add_requests(self, scheduled: Any) -> None:
+        super().add_requests(scheduled)
+        # A plan's lengths suppose that the step before it accepts every draft. This copy is queued
+        # ahead of the forward pass, so the GPU has work while the host waits for it.
+        self.lengths = HostCopy(self.runner.req_states.num_computed_tokens.gpu)
+
+    def sample(self, hidden: torch.Tensor, batch: Any, grammar: Any) -> tuple[Any, Any, Any]:
+        batch.num_computed_tokens_np = self.lengths.wait()[batch.idx_mapping_np]
+        if batch.num_draft_tokens:
+            output = self._verify(hidden[: batch.num_tokens], batch)
+        else:
+            output, *_ = super().sample(hidden, batch, grammar)
+        self.drafter.propose(
+            batch.idx_mapping,
+            self.runner.sampler.sampling_states.seeds.gpu,
+            batch.input_ids,
+            batch.query_start_loc,
+            output.sampled_token_ids,
+            output.num_rejected,
+        )
+        return output, output.num_sampled, output.num_rejected
+
+    def _verify(self, states: torch.Tensor, batch: Any) -> Any:
+        logits = self.runner.model.compute_logits(states)
+        sample = cache(lambda: self.runner.sampler(logits, batch))
+
+        def by_row(values: torch.Tensor) -> torch.Tensor:
+            return values[: batch.num_tokens].unflatten(0, (batch.num_reqs, -1))
+
+        def draw() -> torch.Tensor:
+            return by_row(sample().sampled_token_ids[:, 0])
+
+        outputs = by_row(logits), by_row(states), by_row(self.middle)
+        drafts = by_row(batch.input_ids)[:, 1:]
+        accepted = self.monitor.verify(drafts, draw, *outputs, *self.progress(batch))
+        output = sample()  # which has counted every draft as rejected
+        output.sampled_token_ids = draw()
+        output.num_sampled += accepted
+        output.num_rejected -= accepted
+        return output
