@@ -198,6 +198,14 @@ def redrawn(request, model):
         )
 
 
+def assert_as_plain_decoding(requests, model):
+    same = np.concatenate([r.ids == redrawn(r, model).cpu().numpy() for r in requests])
+    assert same.mean() > 0.9  # rounding tips a few draws
+    assert min(likeness(request, model.folder) for request in requests) > 0.999
+    long = [request for request in requests if len(request.ids) > request.states_every]
+    assert min(window_likeness(request, model.folder) for request in long) > 0.999
+
+
 @pytest.mark.parametrize("sampling", [GREEDY, Sampling(), Sampling(temperature=1.1, top_k=3)])
 def test_vllms_drafts_change_neither_draws_nor_states(model, sampling, accepted):
     if model.engine.name != "vllm":
@@ -207,12 +215,8 @@ def test_vllms_drafts_change_neither_draws_nor_states(model, sampling, accepted)
         accepted.clear()
         requests = [Request(p, 70, sampling, i, states_every=13) for i, p in enumerate(prompts)]
         complete(model.engine, requests)
-    tokens = np.concatenate([request.ids for request in requests])
-    assert (sum(accepted) > 0.2 * len(tokens)) == speculates(model)
-    # Rounding tips a few draws.
-    assert np.mean(tokens == torch.cat([redrawn(r, model) for r in requests]).cpu().numpy()) > 0.9
-    assert min(likeness(request, model.folder) for request in requests) > 0.999
-    assert min(window_likeness(r, model.folder) for r in requests if len(r.ids) > 13) > 0.999
+    assert (sum(accepted) > 0.2 * sum(len(r.ids) for r in requests)) == speculates(model)
+    assert_as_plain_decoding(requests, model)
 
 
 def test_a_request_can_fill_the_context(model):

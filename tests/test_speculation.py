@@ -1,11 +1,16 @@
-"""Speculative decoding's parts. With no GPU, Triton interprets the drafter's kernel."""
+"""Speculative decoding's parts, and its server. With no GPU, Triton interprets the kernel."""
 
+import asyncio
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
 
+from tests.servers import PROBLEMS, ask, fit_folder, serving
+from tests.test_engines import assert_as_plain_decoding, needs_vllm
+from thinktrim.configs.model import Sampling
+from thinktrim.engines import Request
 from thinktrim.engines.monitor import NEVER, Monitor, Terms
 from thinktrim.engines.on_vllm.speculation import DraftSchedule
 from thinktrim.models.markers import Markers
@@ -133,3 +138,31 @@ def test_the_kernel_goes_on_from_the_last_step_without_its_rejected_drafts(propo
     propose(0, [1, 2, 3], [4])
     propose(0, [4, 5, 8, 8], [5, 6, 9, 9], rejected=2)
     assert propose(0, [6, 7, 7, 7], [3, 9, 9, 9], rejected=3) == [4, 5, 6]
+
+
+@needs_vllm
+def test_drafts_change_neither_draws_nor_states_in_vllms_server(tiny, tmp_path, monkeypatch):
+    from thinktrim.engines.on_vllm.server import Follower
+
+    accepted, update = [], Follower.update
+
+    def counting(follower, tokens, stopped):
+        accepted.append(len(tokens) - 1)
+        return update(follower, tokens, stopped)
+
+    monkeypatch.setattr(Follower, "update", counting)
+    memory = {"gpu_memory_utilization": 0.05, "cache_gib": 0.1}
+    with serving(fit_folder(tmp_path, tiny()), engine="vllm", **memory) as server:
+        ask(server, max_tokens=1)
+        model = server.service.thinker.model
+        prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS]
+        for _ in range(2):  # the first round teaches the drafter a random model's traces
+            accepted.clear()
+            requests = [
+                Request(p, 70, Sampling(), i, states_every=13) for i, p in enumerate(prompts)
+            ]
+            runs = map(server.backend.run, requests)
+            for run in [asyncio.run_coroutine_threadsafe(run, server.loop) for run in runs]:
+                run.result(60)
+    assert sum(accepted) > 0.2 * sum(len(request.ids) for request in requests)
+    assert_as_plain_decoding(requests, model)

@@ -9,6 +9,7 @@ import torch
 
 from thinktrim.engines.interface import Signals
 from thinktrim.engines.monitor import IDLE, Monitor, Terms
+from thinktrim.engines.on_vllm.settings import extra_arg
 from thinktrim.engines.signals import to_device
 from thinktrim.models.markers import Markers
 
@@ -39,7 +40,7 @@ class RunnerHook:
         self.arriving = iter(scheduled.scheduled_new_reqs)
         self.add_to_runner(scheduled)
         for new in scheduled.scheduled_new_reqs:
-            if (terms := _extra(new, "terms")) and new.req_id not in self.tickets:
+            if (terms := extra_arg(new, "terms")) and new.req_id not in self.tickets:
                 self.tickets[new.req_id] = self.monitor.admit(Terms(*terms))
             slot = self.runner.req_states.req_id_to_index[new.req_id]
             self.slot_tickets[slot] = self.tickets.get(new.req_id, IDLE)
@@ -48,7 +49,7 @@ class RunnerHook:
     def stage_uncached(self, slot: int, _start: int, ids: list[int]) -> None:
         """Only penalties read a request's cached tokens, and a fork has thousands of them."""
         new = next(self.arriving)
-        skipped = new.num_computed_tokens if _extra(new, "terms") else 0
+        skipped = new.num_computed_tokens if extra_arg(new, "terms") else 0
         self.stage_tokens(slot, skipped, ids[skipped:])
 
     def sample(self, hidden: torch.Tensor, batch: Any, grammar: Any) -> tuple[Any, Any, Any]:
@@ -116,10 +117,6 @@ class ServingHook(RunnerHook):
             self.unwanted.remove(name)
             self.release(name, 0)
         for new in scheduled.scheduled_new_reqs:
-            if _extra(new, "kept") is False:
+            if extra_arg(new, "kept") is False:
                 self.unwanted.add(new.req_id)
         super().add_requests(scheduled)
-
-
-def _extra(new: Any, name: str) -> Any:
-    return (new.sampling_params.extra_args or {}).get(name)

@@ -34,7 +34,7 @@ class VllmBackend:
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # CUDA cannot be forked
         prompter, adapter = model.prompter, model.config.adapter
         arguments = prepare(model.config, model.context) | {
-            "scheduler_cls": f"{__package__}.scheduler.GroupingScheduler",
+            "scheduler_cls": f"{__package__}.scheduler.SpeculativeScheduler",
             "async_scheduling": True,
             "served_model_name": name,
             "kv_cache_memory_bytes": config.cache_gib and int(config.cache_gib * 2**30),

@@ -86,3 +86,8 @@ def sampling_params(request: Request, markers: Markers, kept: bool = True, **oth
         extra_args={"terms": tuple(Terms.of(request, markers)), "kept": kept},
         **others,
     )
+
+
+def extra_arg(inner: Any, name: str) -> Any:
+    """What `sampling_params` gave one of vLLM's requests. One from its own routes has none."""
+    return (inner.sampling_params.extra_args or {}).get(name)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from thinktrim.engines.on_vllm.drafter import NgramDrafter
-from thinktrim.engines.on_vllm.hook import RunnerHook
+from thinktrim.engines.on_vllm.hook import RunnerHook, ServingHook
 from thinktrim.engines.on_vllm.speculation import DraftSchedule
 from thinktrim.engines.signals import HostCopy
 from thinktrim.models.markers import Markers
@@ -65,3 +65,7 @@ class SpeculativeHook(RunnerHook):
         output.num_sampled += accepted
         output.num_rejected -= accepted
         return output
+
+
+class SpeculativeServingHook(ServingHook, SpeculativeHook):
+    """A server's. Its scheduler gives no drafts in a step that has a request with no terms."""

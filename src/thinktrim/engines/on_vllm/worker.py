@@ -10,7 +10,7 @@ from vllm.v1.worker.gpu_worker import Worker
 from thinktrim.engines.interface import Signals, StopRule
 from thinktrim.engines.on_vllm.hook import RunnerHook, ServingHook
 from thinktrim.engines.on_vllm.speculation import DraftSchedule, prepare_drafting
-from thinktrim.engines.on_vllm.speculative_hook import SpeculativeHook
+from thinktrim.engines.on_vllm.speculative_hook import SpeculativeHook, SpeculativeServingHook
 from thinktrim.engines.signals import middle_layer, residual_stream
 from thinktrim.models.markers import Markers
 
@@ -47,7 +47,8 @@ class HookedWorker(Worker):
     def start_serving(self, markers: dict[str, Any], rule: list[str] | None) -> None:
         """`rule` is a function's name, and the path and the policy that it loads a rule from."""
         ends = frozenset(markers.pop("ends"))
-        self.hook = ServingHook(self.model_runner, Markers(ends=ends, **markers), self.middle)
+        hook = SpeculativeServingHook if self.speculates else ServingHook
+        self.hook = hook(self.model_runner, Markers(ends=ends, **markers), self.middle)
         self.use_rule(resolve_name(rule[0])(Path(rule[1]), rule[2]) if rule else None)
 
     def take_plain_signals(self, name: str, length: int) -> list[Any]:
