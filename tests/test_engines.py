@@ -181,12 +181,12 @@ def test_a_seed_fixes_the_draws(model):
     assert requests[0].ids == requests[2].ids != requests[1].ids
 
 
-def redrawn(request, model):
+def redrawn(request, model, adapter):
     """What vLLM's sampler draws at each position, given the logits of one plain pass."""
     from thinktrim.engines.on_vllm.nucleus import draw
 
     ids, sampling = request.prompt + request.ids[:-1], request.sampling
-    logits = reference(model.folder, ids)[1][-len(request.ids) :]
+    logits = reference(model.folder, ids, adapter)[1][-len(request.ids) :]
     logits[:, model.prompter.markers.open] = -torch.inf
     if sampling == GREEDY:
         return logits.argmax(1)
@@ -198,25 +198,41 @@ def redrawn(request, model):
         )
 
 
-def assert_as_plain_decoding(requests, model):
-    same = np.concatenate([r.ids == redrawn(r, model).cpu().numpy() for r in requests])
+def assert_as_plain_decoding(requests, model, adapter=None):
+    same = np.concatenate([r.ids == redrawn(r, model, adapter).cpu().numpy() for r in requests])
     assert same.mean() > 0.9  # rounding tips a few draws
     assert min(likeness(request, model.folder) for request in requests) > 0.999
     long = [request for request in requests if len(request.ids) > request.states_every]
     assert min(window_likeness(request, model.folder) for request in long) > 0.999
 
 
-@pytest.mark.parametrize("sampling", [GREEDY, Sampling(), Sampling(temperature=1.1, top_k=3)])
-def test_vllms_drafts_change_neither_draws_nor_states(model, sampling, accepted):
+def random_adapter(model, folder, *targets):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(0)
+    lora = LoraConfig(r=8, target_modules=list(targets), init_lora_weights=False)
+    network = get_peft_model(AutoModelForCausalLM.from_pretrained(model.folder), lora)
+    network.save_pretrained(folder, save_embedding_layers=False)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("sampling", "adapted"),
+    [(GREEDY, False), (Sampling(), False), (Sampling(top_k=3), False), (GREEDY, True)],
+)
+def test_drafts_change_neither_draws_nor_states(model, sampling, adapted, accepted, tmp_path):
     if model.engine.name != "vllm":
         pytest.skip("only vLLM speculates")
+    adapter = random_adapter(model, tmp_path, "lm_head") if adapted else None
+    model.engine.use_adapter(adapter)
     prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS[:12]]
     for _ in range(2):  # the first round teaches the drafter a random model's traces
         accepted.clear()
         requests = [Request(p, 70, sampling, i, states_every=13) for i, p in enumerate(prompts)]
         complete(model.engine, requests)
+    model.engine.use_adapter(None)
     assert (sum(accepted) > 0.2 * sum(len(r.ids) for r in requests)) == speculates(model)
-    assert_as_plain_decoding(requests, model)
+    assert_as_plain_decoding(requests, model, adapter)
 
 
 def test_a_request_can_fill_the_context(model):
@@ -327,13 +343,7 @@ def test_a_rule_closes_the_thinking_inside_the_running_request(model, accepted):
 
 
 def test_an_adapter_applies_until_it_is_replaced(model, tmp_path):
-    from peft import LoraConfig, get_peft_model
-
-    torch.manual_seed(0)
-    lora = LoraConfig(r=8, target_modules=["q_proj", "v_proj", "o_proj"], init_lora_weights=False)
-    get_peft_model(AutoModelForCausalLM.from_pretrained(model.folder), lora).save_pretrained(
-        tmp_path
-    )
+    random_adapter(model, tmp_path, "q_proj", "v_proj", "o_proj")
     for used, other in ((tmp_path, None), (None, tmp_path)):
         model.engine.use_adapter(used)
         request = Request(model.prompter.problem(PROBLEMS[0].text), 9, GREEDY, 0, states_every=4)

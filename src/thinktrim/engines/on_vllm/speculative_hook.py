@@ -24,12 +24,20 @@ class SpeculativeHook(RunnerHook):
         drafts = DraftSchedule.of(runner.vllm_config).most(rows=1)
         self.drafter = NgramDrafter(runner.max_num_reqs, drafts, runner.device)
         runner.req_states.draft_tokens, runner.decode_query_len = self.drafter.drafts, 1 + drafts
+        self.stock_lora_inputs = runner.lora_state.make_lora_inputs
+        runner.lora_state.make_lora_inputs = self.lora_inputs
 
     def add_requests(self, scheduled: Any) -> None:
         super().add_requests(scheduled)
+        self.verifying = bool(scheduled.scheduled_spec_decode_tokens)
         # A plan's lengths suppose that the step before it accepts every draft. This copy is queued
         # ahead of the forward pass, so the GPU has work while the host waits for it.
         self.lengths = HostCopy(self.runner.req_states.num_computed_tokens.gpu)
+
+    def lora_inputs(self, *batch: Any) -> tuple[Any, Any, Any]:
+        """The runner would apply an adapter of the output layer to one logit for each row."""
+        by_row, by_token, adapters = self.stock_lora_inputs(*batch)
+        return by_token if self.verifying else by_row, by_token, adapters
 
     def sample(self, hidden: torch.Tensor, batch: Any, grammar: Any) -> tuple[Any, Any, Any]:
         batch.num_computed_tokens_np = self.lengths.wait()[batch.idx_mapping_np]
