@@ -223,6 +223,8 @@ def random_adapter(model, folder, *targets):
 def test_drafts_change_neither_draws_nor_states(model, sampling, adapted, accepted, tmp_path):
     if model.engine.name != "vllm":
         pytest.skip("only vLLM speculates")
+    if adapted and model.shape.model_type != "qwen3":
+        pytest.skip("vLLM adapts the output layer of only some architectures")
     adapter = random_adapter(model, tmp_path, "lm_head") if adapted else None
     model.engine.use_adapter(adapter)
     prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS[:12]]
