@@ -1,7 +1,7 @@
 """How many drafts a step verifies, and the CUDA graphs for such steps.
 
 vLLM's model runner takes drafts with any plan. vLLM's own speculative decoding is left off: with
-this runner it has no n-gram drafter, and draws other tokens than plain decoding does.
+this runner it has no n-gram drafter.
 """
 
 from dataclasses import asdict, dataclass, replace
