@@ -9,6 +9,7 @@ import torch
 
 from thinktrim.engines.interface import Signals
 from thinktrim.engines.monitor import IDLE, Monitor, Terms
+from thinktrim.engines.on_vllm.settings import extra_arg
 from thinktrim.engines.signals import to_device
 from thinktrim.models.markers import Markers
 
@@ -39,7 +40,7 @@ class RunnerHook:
         self.arriving = iter(scheduled.scheduled_new_reqs)
         self.add_to_runner(scheduled)
         for new in scheduled.scheduled_new_reqs:
-            if (terms := _extra(new, "terms")) and new.req_id not in self.tickets:
+            if (terms := extra_arg(new, "terms")) and new.req_id not in self.tickets:
                 self.tickets[new.req_id] = self.monitor.admit(Terms(*terms))
             slot = self.runner.req_states.req_id_to_index[new.req_id]
             self.slot_tickets[slot] = self.tickets.get(new.req_id, IDLE)
@@ -48,7 +49,7 @@ class RunnerHook:
     def stage_uncached(self, slot: int, _start: int, ids: list[int]) -> None:
         """Only penalties read a request's cached tokens, and a fork has thousands of them."""
         new = next(self.arriving)
-        skipped = new.num_computed_tokens if _extra(new, "terms") else 0
+        skipped = new.num_computed_tokens if extra_arg(new, "terms") else 0
         self.stage_tokens(slot, skipped, ids[skipped:])
 
     def sample(self, hidden: torch.Tensor, batch: Any, grammar: Any) -> tuple[Any, Any, Any]:
@@ -66,13 +67,17 @@ class RunnerHook:
             outputs.append(self.runner.sampler(logits, batch))
             return outputs[0].sampled_token_ids[:, 0]
 
-        seen = batch.num_computed_tokens_np + batch.num_scheduled_tokens
+        self.monitor.sample(draw, logits, states, middle, *self.progress(batch))
+        return outputs[0], outputs[0].num_sampled, outputs[0].num_rejected
+
+    def progress(self, batch: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ticket, and the tokens that it has generated."""
+        slots, drafts = batch.idx_mapping_np, batch.num_draft_tokens // batch.num_reqs
+        seen = batch.num_computed_tokens_np + batch.num_scheduled_tokens - drafts
         # After preemption the "prefill" holds generated tokens too, so count from the prompt.
         generated = seen - self.runner.req_states.prompt_len.np[slots]
         sampling = seen >= batch.prefill_len_np  # not part-way through a chunked prefill
-        tickets = np.where(sampling, self.slot_tickets[slots], IDLE)
-        self.monitor.sample(draw, logits, states, middle, tickets, generated)
-        return outputs[0], outputs[0].num_sampled, outputs[0].num_rejected
+        return np.where(sampling, self.slot_tickets[slots], IDLE), generated
 
     def _keep_stock_logits(self, logits: torch.Tensor, slots: np.ndarray) -> Callable[[], Any]:
         """Returns a function that restores them: the monitor masks the opening tag in every row."""
@@ -112,10 +117,6 @@ class ServingHook(RunnerHook):
             self.unwanted.remove(name)
             self.release(name, 0)
         for new in scheduled.scheduled_new_reqs:
-            if _extra(new, "kept") is False:
+            if extra_arg(new, "kept") is False:
                 self.unwanted.add(new.req_id)
         super().add_requests(scheduled)
-
-
-def _extra(new: Any, name: str) -> Any:
-    return (new.sampling_params.extra_args or {}).get(name)
