@@ -34,7 +34,7 @@ ENGINES = [
     pytest.param("vllm-smollm3", marks=needs_vllm),
 ]
 NO_DRAFTS = pytest.param("vllm-no-drafts", marks=needs_vllm)
-# vLLM has no code of its own for this architecture, and runs transformers'.
+# Its fourth layer has no rotary embedding.
 SMOLLM3 = {"model_type": "smollm3", "num_hidden_layers": 4, "pad_token_id": None}
 
 

@@ -15,6 +15,7 @@ from thinktrim.engines.on_vllm.isolation import transformers_classes_kept
 from thinktrim.engines.on_vllm.multi_step import MultiStepDecode
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
 from thinktrim.engines.on_vllm.speculation import DraftSchedule
+from thinktrim.engines.on_vllm.startup import quick_start
 from thinktrim.models.markers import Markers
 from thinktrim.models.weights import best_device, describe
 
@@ -40,13 +41,13 @@ class VllmEngine:
         """`lora_rank` makes room for adapters to come; `engine_args` go to `vllm.LLM`."""
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         shared = prepare(config, length, lora_rank, engine_args.get("max_num_seqs", MAX_REQUESTS))
-        from vllm import LLM
-
         defaults = shared | {
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "max_num_batched_tokens": PLAN_TOKENS,
         }
-        with starting(ValueError), transformers_classes_kept():
+        with starting(ValueError), quick_start(), transformers_classes_kept():
+            from vllm import LLM
+
             self.llm = LLM(str(folder), **defaults | engine_args)
         self.core = self.llm.llm_engine.engine_core.engine_core
         self.scheduler, self.executor = self.core.scheduler, self.core.model_executor
@@ -62,7 +63,6 @@ class VllmEngine:
         self.numbers = count(1)
         self.lora: Any = None
         self.use_adapter(config.adapter)
-        gc.set_threshold(100_000)  # each collection walks every token of every waiting fork
 
     def has_room(self) -> bool:
         """Few traces reach their limit, so a thin batch is filled even if all of them might."""

@@ -44,6 +44,9 @@ def prepare(
         "language_model_only": True,  # a multimodal model's processor would need the tokenizer
         "use_tqdm_on_load": False,
         "worker_cls": f"{__package__}.worker.HookedWorker",
+        "model_class_overrides": {
+            "SmolLM3ForCausalLM": f"{__package__}.smollm3:SmolLM3ForCausalLM"
+        },
         # Part of the compile cache's key, so that a graph without the worker's copy is never used.
         "additional_config": {"keeps": "middle layer", "speculate": config.speculate},
         # Compiling the model and capturing vLLM's fifty sizes take longer than most jobs.
