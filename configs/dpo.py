@@ -13,12 +13,16 @@ from thinktrim.configs.options import Config, UserError, option
 
 CLEARLY_LONGER = 1.2  # a right solution is rejected only at this many times the chosen one's length
 LEAST_PROGRESS = 0.02  # an epoch helps if it saves this share of the best checkpoint's tokens
+BREVITY = (
+    "Think briefly: solve it directly in as few words as you can, and do not double-check or try"
+    " other methods."
+)
 
 
 type RecipeName = Literal["careful", "original"]
 # What a setting is when it is not given.
 RECIPES: dict[RecipeName, dict[str, Any]] = {
-    "careful": {"pairing": "settled", "learning_rate": 2e-4, "epochs": 1}
+    "careful": {"pairing": "brief", "learning_rate": 2e-4, "epochs": 1}
     | {"lora_dropout": 0.0, "min_validation": 1000},
     "original": {"pairing": "shortest", "learning_rate": 1e-5, "epochs": 20}
     | {"lora_dropout": 0.05, "min_validation": 0},
@@ -38,15 +42,10 @@ def _as_swept(setting: str, help: str) -> Any:
 class Recipe(Config):
     """What decides the weights, besides the model, the solutions and the seed."""
 
-    pairing: Literal["settled", "shortest"] = by_recipe(
-        "pairing", "prefer a trace that stops once it has settled, or the shortest right solution"
+    pairing: Literal["brief", "shortest"] = by_recipe(
+        "pairing", "pair a sweep's solutions with new, brief ones, or only with each other"
     )
-    stop_confidence: float = option(
-        0.93, "the chance that an answer is final, from which it has settled", within=(0, 1)
-    )
-    rejected_tokens: int = option(
-        32, "how much of the thinking after that is rejected", within=(1, inf)
-    )
+    brevity: str = option(BREVITY, "the words that ask for a brief solution")
     min_validation: int = by_recipe(
         "min_validation",
         "hold out training problems until this many, or half of all, judge the adapter",
@@ -127,6 +126,10 @@ class DpoConfig(Recipe, DrawConfig, DataConfig, ModelConfig):
                 f"{self.pairs_per_step} pairs a step do not split into {self.parts} equal parts;"
                 " change --pairs-per-step, --accumulation or the number of processes."
             )
+
+    @property
+    def source(self) -> Path | str | None:
+        return self.sweep or self.data
 
     @property
     def parts(self) -> int:

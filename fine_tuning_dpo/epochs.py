@@ -17,8 +17,8 @@ from thinktrim.fine_tuning_dpo.checkpoints import (
     reference_scores,
 )
 from thinktrim.fine_tuning_dpo.choice import Result, epoch_confidence, epochs_without_progress
-from thinktrim.fine_tuning_dpo.evaluator import AdapterEvaluator
-from thinktrim.fine_tuning_dpo.preferences import PreferenceData
+from thinktrim.fine_tuning_dpo.evaluator import Evaluator
+from thinktrim.fine_tuning_dpo.plan import Plan
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer, processes
 from thinktrim.models.adapters import record_learnt_from
 from thinktrim.store.folders import epoch_folder
@@ -31,15 +31,16 @@ class Epochs(TrainerCallback):
         self,
         config: DpoConfig,
         trainer: PackedTrainer,
-        evaluator: AdapterEvaluator,
-        data: PreferenceData,
+        evaluator: Evaluator,
+        plan: Plan,
+        seen_texts: list[str],
         on_progress: Callable[[], None],
     ) -> None:
         self.config, self.trainer, self.evaluator = config, trainer, evaluator
-        self.data, self.on_progress = data, on_progress
-        if (base := data.swept_scores(data.validation)) is None:
+        self.plan, self.seen_texts, self.on_progress = plan, seen_texts, on_progress
+        if (base := plan.swept_scores(plan.validation)) is None:
             base = evaluator.score(
-                None, data.validation, epoch_folder(config.out, 0) / "validation"
+                None, plan.validation, epoch_folder(config.out, 0) / "validation"
             )
         self.base = base
         self.results: dict[int, Result] = {}
@@ -96,10 +97,10 @@ class Epochs(TrainerCallback):
     def _judge(self, epoch: int) -> None:
         config, folder = self.config, epoch_folder(self.config.out, epoch)
         if processes().is_main_process:
-            record_learnt_from(folder, self.data.seen_texts())
-        scores = self.evaluator.score(folder, self.data.validation, folder / "validation")
+            record_learnt_from(folder, self.seen_texts)
+        scores = self.evaluator.score(folder, self.plan.validation, folder / "validation")
         confidence = epoch_confidence(epoch, config.epochs, self.results, config.max_accuracy_loss)
-        self.results[epoch] = Result.of(scores, self.base, confidence, self.data.importance)
+        self.results[epoch] = Result.of(scores, self.base, confidence, self.plan.importance)
         log.info("Epoch %d: %s.", epoch, self.results[epoch])
 
     def _finished(self) -> bool:

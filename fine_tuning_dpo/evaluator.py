@@ -1,8 +1,9 @@
-"""The model in training, as one that can be scored with any of its saved adapters."""
+"""Generates with the model in training: before it begins, or with any of its saved adapters."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +21,28 @@ from thinktrim.fine_tuning_dpo.trainer import processes
 from thinktrim.generation.runtime import Runtime
 from thinktrim.metrics import by_problem
 from thinktrim.models.model import Model
+from thinktrim.models.weights import best_device, load_weights
 from thinktrim.stages.evaluate import evaluate
 
 
-class AdapterEvaluator:
+class Evaluator:
     """One engine serves the whole run: vLLM beside the trainer, or the trainer's own network."""
 
-    def __init__(self, config: DpoConfig, model: Model, network: Any, length: int) -> None:
-        self.length = min(length, model.context)
-        self.config, self.model, self.network = config, model, network
+    def __init__(self, config: DpoConfig, model: Model, length: int) -> None:
+        self.config, self.model, self.length = config, model, min(length, model.context)
         self.markers = model.prompter.markers
         # vLLM would take the trainers' process group for its own.
         alone = processes().distributed_type == DistributedType.NO
         self.on_vllm = alone and uses_vllm(config)
         self.vllm: VllmEngine | None = None
+
+    @cached_property
+    def network(self) -> Any:
+        """Once a trainer has put an adapter on it, set this to the wrapped one."""
+        network = load_weights(self.config, self.model.folder, best_device())
         if not self.on_vllm:
             TransformersEngine(network.eval(), self.markers, 1).check()
+        return network
 
     def start(self) -> None:
         if self.on_vllm and self.vllm is None:
@@ -44,30 +51,49 @@ class AdapterEvaluator:
                 config, folder, self.markers, self.length, lora_rank=config.lora_rank
             )
 
+    def solve_untrained(
+        self, model: Model, problems: Sequence[Problem], budget: int, out: Path
+    ) -> pd.DataFrame:
+        """The rollouts of a `model` that differs only in its prompts."""
+        scoring = self.config.to(EvaluateConfig, budget=budget, out=out)
+        return self._solve(scoring, Runtime(model, self._engine()), problems)
+
     def score(self, adapter: Path | None, problems: Sequence[Problem], out: Path) -> pd.DataFrame:
-        """Each problem's accuracy and tokens. Processes share the work, and all get the result."""
+        """Each problem's accuracy and tokens."""
+        with self._with_adapter(adapter) as engine:
+            runtime = Runtime(self.model.with_adapter(adapter), engine)
+            return by_problem(
+                self._solve(self.config.to(EvaluateConfig, out=out), runtime, problems)
+            )
+
+    def _solve(
+        self, scoring: EvaluateConfig, runtime: Runtime, problems: Sequence[Problem]
+    ) -> pd.DataFrame:
+        """Processes share the work, and all get the result."""
         rank, count = processes().process_index, processes().num_processes
-        scores = []
-        if share := problems[rank::count]:
-            out = out / f"{rank + 1}-of-{count}" if count > 1 else out
-            with self._with_adapter(adapter) as engine:
-                runtime = Runtime(self.model.with_adapter(adapter), engine)
-                scoring = self.config.to(EvaluateConfig, out=out)
-                scores.append(by_problem(evaluate(scoring, runtime, share, self.config.sweep)))
-        return pd.concat(gather_object(scores)).sort_index()
+        if count > 1:
+            scoring = scoring.to(EvaluateConfig, out=scoring.out / f"{rank + 1}-of-{count}")
+        share = problems[rank::count]
+        own = [evaluate(scoring, runtime, share, self.config.sweep)] if share else []
+        return pd.concat(gather_object(own), ignore_index=True)
+
+    def _engine(self) -> Engine:
+        self.start()
+        return self.vllm or TransformersEngine(
+            self.network.eval(), self.markers, self.config.batch_size
+        )
 
     @contextmanager
     def _with_adapter(self, adapter: Path | None) -> Iterator[Engine]:
-        self.start()
+        engine = self._engine()
         if self.vllm:
-            self.vllm.use_adapter(adapter and adapter.resolve())
-            yield self.vllm
+            engine.use_adapter(adapter and adapter.resolve())
+            yield engine
             return
 
         live = deepcopy(get_peft_model_state_dict(self.network, save_embedding_layers=False))
         if adapter:
             set_peft_model_state_dict(self.network, load_peft_weights(str(adapter), "cpu"))
-        engine = TransformersEngine(self.network.eval(), self.markers, self.config.batch_size)
         with nullcontext() if adapter else self.network.disable_adapter():
             yield engine
         set_peft_model_state_dict(self.network, live)

@@ -25,22 +25,25 @@ def dpo(config: DpoConfig) -> RunFolder | None:
     if config.validation_problems is None and predates(config.out, "dpo", "least_progress"):
         config = replace(config, validation_problems=500)  # the default when that run began
     config = replace(config, **_conditions(config, sweep))
+    if not sweep or sweep.settings["control"] == "prompted":  # it has short solutions already
+        config = replace(config, pairing="shortest")
 
     # Each is imported only now, so that a mistake need not wait for pandas or TRL.
-    from thinktrim.fine_tuning_dpo.preferences import prepare
+    from thinktrim.fine_tuning_dpo.plan import make_plan
     from thinktrim.fine_tuning_dpo.solutions import from_sweep, from_table
 
-    task, attempts = (
-        (_swept_task(sweep, config), from_sweep(sweep)) if sweep else from_table(config)
-    )
+    if sweep:
+        task, attempts = _swept_task(sweep, config), from_sweep(sweep, config.pairing == "shortest")
+    else:
+        task, attempts = from_table(config)
     model = read_model(config, task)
     if sweep:
         swept.require(model.identity, f"The sweep {sweep.path}")
     check_targets(config.lora_targets, model.folder, config.trust_remote_code, "see --lora-targets")
-    data = prepare(config, model, attempts, sweep)
+    plan = make_plan(config, model, attempts, sweep)
     from thinktrim.fine_tuning_dpo.training import train
 
-    return train(config, model, data)
+    return train(config, model, plan)
 
 
 def swept_with(sweep: RunFolder) -> Identity:

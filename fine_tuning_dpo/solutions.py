@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
 from thinktrim.configs.data import SOLUTION_COLUMNS
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.data.hub import typed_path
@@ -31,24 +29,15 @@ class Attempt:
     text: str
     correct: bool | None  # None when it could not be graded
     cut: bool  # its thinking was ended for it
-    settled_at: int | None = None  # the characters after which it could safely have stopped
 
 
 type Attempts = dict[Problem, list[Attempt]]
 
 
-def from_sweep(sweep: RunFolder) -> Attempts:
+def from_sweep(sweep: RunFolder, every_budget: bool = True) -> Attempts:
     shards = Shards(sweep)
-    problems = {problem.id: problem for problem in shards.problems()}
-    return _by_problem(problems, shards.rollouts().to_dict("records"))
-
-
-def full_traces(sweep: RunFolder, problems: list[Problem], stops: pd.DataFrame) -> Attempts:
-    """Those at the largest budget, each with its `characters` in `stops` if it is there."""
-    by_id = {problem.id: problem for problem in problems}
-    full = Shards(sweep).full_rollouts(problem_ids=by_id)
-    rows = full.merge(stops.astype({"characters": "Int32"}), how="left").to_dict("records")
-    return _by_problem(by_id, rows)
+    rollouts = shards.rollouts() if every_budget else shards.full_rollouts()
+    return by_problem({p.id: p for p in shards.problems()}, rollouts.to_dict("records"))
 
 
 def from_table(config: DpoConfig) -> tuple[Task, Attempts]:
@@ -86,16 +75,15 @@ def from_table(config: DpoConfig) -> tuple[Task, Attempts]:
     with Judge(task) as judge:
         answers = {problem.id: problem.answer for problem in problems.values()}
         judge.grade([row for row in rows if row["correct"] is None], answers)
-    return task, _by_problem(problems, rows)
+    return task, by_problem(problems, rows)
 
 
-def _by_problem(problems: dict[str, Problem], rows: list[Row]) -> Attempts:
+def by_problem(problems: dict[str, Problem], rows: list[Row]) -> Attempts:
     attempts: Attempts = {problems[name]: [] for name in sorted(problems)}
     for row in rows:
         correct = None if row.get("timed_out") else row["correct"]
         cut = row["ended"] in ("budget", "policy", "length", "cut off")
-        attempt = Attempt(row["text"], correct, cut, row.get("characters"))
-        attempts[problems[row["problem_id"]]].append(attempt)
+        attempts[problems[row["problem_id"]]].append(Attempt(row["text"], correct, cut))
     return attempts
 
 

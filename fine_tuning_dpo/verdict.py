@@ -44,7 +44,7 @@ def _why_none(results: Collection[Result], allowed: float) -> str:
     if not (unproven := [result for result in shorter if result.loss < allowed]):
         return (
             f"on {judged}, each that was shorter lost {points(allowed)} or more;"
-            " raise --stop-confidence, --likelihood-weight or --epochs, with a new --out"
+            " ask less in --brevity, or lower --learning-rate, with a new --out"
         )
     needed = min(problems_needed(result, allowed) for result in unproven)
     return (

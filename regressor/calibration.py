@@ -15,7 +15,6 @@ from thinktrim.metrics import points, promised_bounds
 PRICES = np.concatenate([-np.geomspace(1, 0.003, 12), [0], np.geomspace(0.003, 10, 120)])
 
 MOST_TOKEN_SHARE = 0.995  # a policy that takes more saves nothing
-LENGTH_BINS, SHIFT_STANDARD_ERRORS = 4, 3
 SHIFTED = "The test problems differ in length from the rest, so the promise covers their mix too."
 
 
@@ -94,24 +93,6 @@ def calibrate(evidence: Evidence, target: TargetConfig) -> Calibration:
     spread = losses[:, promising[0]].std() if promising.size else 0
     noisy = ceil((NormalDist().inv_cdf(CONFIDENCE) * spread / (allowed / 2)) ** 2)
     return full_budget(count, full, _too_few(count, max(2 * fewest + noisy, 2 * count), allowed))
-
-
-def importance_weights(lengths: np.ndarray, is_test: np.ndarray) -> np.ndarray | None:
-    """Weights that give the other problems the test problems' mix of lengths, if that differs.
-
-    A test set that was not drawn at random may be harder, and hard problems lose more by a stop.
-    """
-    test, rest = lengths[is_test], lengths[~is_test]
-    if min(len(test), len(rest)) < LENGTH_BINS:
-        return None
-    error = lengths.std() * np.sqrt(1 / len(test) + 1 / len(rest))
-    if abs(test.mean() - rest.mean()) <= SHIFT_STANDARD_ERRORS * error:
-        return None
-    bins = np.quantile(rest, np.arange(1, LENGTH_BINS) / LENGTH_BINS).searchsorted(lengths)
-    wanted, found = (
-        np.bincount(bins[s], minlength=LENGTH_BINS) / s.sum() for s in (is_test, ~is_test)
-    )
-    return wanted[bins] / found[bins].clip(1 / len(rest))
 
 
 def full_budget(problems: int, tokens: float, note: str | None) -> Calibration:

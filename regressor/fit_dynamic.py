@@ -46,7 +46,8 @@ class Candidate:
 def fit_dynamic(curves: Curves, traces: Traces, config: FitConfig) -> Fitted[Any] | None:
     """None if too few traces reach a checkpoint to learn from."""
     rows = traces.checkpoints
-    if (folds := _checkpoint_folds(curves, traces, config.seed)) is None:
+    folds = folds_of(curves, FOLDS, config.seed)[traces.of_trace("problem")]
+    if len(set(folds) - {UNSEEN}) < 2:
         return None
     if not traces.trials:
         return None if traces.vectors is None else _fit_probe_alone(curves, traces, folds, config)
@@ -69,19 +70,6 @@ def fit_dynamic(curves: Curves, traces: Traces, config: FitConfig) -> Fitted[Any
         gates = [_gate(settled[folds != UNSEEN], share) for share in TRIAL_SHARES]
         candidates = [candidate(probe.raised(gate), settled - gate) for gate in gates]
     return _calibrated(candidates, config)
-
-
-def settled_chances(curves: Curves, traces: Traces, seed: int) -> np.ndarray:
-    """The probe's chance that each training checkpoint's answer is final, and 0 for the others."""
-    if (folds := _checkpoint_folds(curves, traces, seed)) is None:
-        return np.zeros(len(traces.checkpoints))
-    _, logits = _fit_probe(traces, folds, seed)
-    return np.exp(-np.logaddexp(0, -logits)) * (folds != UNSEEN)
-
-
-def _checkpoint_folds(curves: Curves, traces: Traces, seed: int) -> np.ndarray | None:
-    folds = folds_of(curves, FOLDS, seed)[traces.of_trace("problem")]
-    return folds if len(set(folds) - {UNSEEN}) >= 2 else None
 
 
 def _fit_probe(traces: Traces, folds: np.ndarray, seed: int) -> tuple[Probe, np.ndarray]:

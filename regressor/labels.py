@@ -8,10 +8,10 @@ import pandas as pd
 from thinktrim.configs.fit import CONFIDENCE, TargetConfig
 from thinktrim.errors import UserError
 from thinktrim.metrics import by_problem
-from thinktrim.regressor.calibration import importance_weights
 from thinktrim.regressor.dynamic import Vector
 from thinktrim.store.checkpoints import TRACE, agreeing
 from thinktrim.store.folders import RunFolder
+from thinktrim.store.reference import full_thinking, importance_of
 from thinktrim.store.rollouts import Shards
 from thinktrim.tasks.judge import Judge
 
@@ -124,7 +124,7 @@ def read_sweep(folder: RunFolder, target: TargetConfig) -> tuple[Curves, Traces]
         by_budget["correct"].unstack().to_numpy(),
         by_budget["total_tokens"].unstack().to_numpy(),
         {name: _by_problem(rows) for name, rows in baselines.items()},
-        _importance(full),
+        importance_of(full),
     )
     full["problem"] = curves.problem_ids.searchsorted(full["problem_id"])
     forced = folder.settings["control"] == "forced"
@@ -134,21 +134,6 @@ def read_sweep(folder: RunFolder, target: TargetConfig) -> tuple[Curves, Traces]
     reads: Vector = "window" if "window" in shards.signals else "state"
     vectors = shards.vectors(checkpoints.index.to_numpy(), reads)
     return curves, replace(traces, vectors=vectors, reads=reads)
-
-
-def full_thinking(sweep: RunFolder) -> pd.DataFrame:
-    """Each problem's `accuracy` and `tokens` at the largest budget, and any `importance`."""
-    wanted = ["budget", "split", "correct", "thinking_tokens", "total_tokens"]
-    full = Shards(sweep).full_rollouts([*TRACE, *wanted])
-    scores, importance = by_problem(full), _importance(full)
-    return scores if importance is None else scores.assign(importance=importance)
-
-
-def _importance(full: pd.DataFrame) -> np.ndarray | None:
-    each = full.groupby("problem_id").agg({"split": "first", "thinking_tokens": "mean"})
-    return importance_weights(
-        each["thinking_tokens"].to_numpy(), each["split"].eq("test").to_numpy()
-    )
 
 
 def label_checkpoints(judge: Judge, full: pd.DataFrame, stops: pd.DataFrame) -> pd.DataFrame:

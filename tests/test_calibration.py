@@ -7,12 +7,13 @@ from scipy.stats import beta
 
 from thinktrim.configs.fit import TargetConfig
 from thinktrim.metrics import accuracy, difference, loss_bounds
-from thinktrim.regressor.calibration import PRICES, Evidence, calibrate, importance_weights
+from thinktrim.regressor.calibration import PRICES, Evidence, calibrate
 from thinktrim.regressor.labels import Curves
 from thinktrim.regressor.static import priced_choice, threshold_choice
 from thinktrim.regressor.tradeoff import Tradeoff
 from thinktrim.report.scores import tokens_to_reach
 from thinktrim.stages.scores import estimates
+from thinktrim.store.reference import importance_weights
 
 TRUE_LOSS = np.linspace(0, 0.1, len(PRICES))
 TOKENS = np.linspace(100, 20, len(PRICES))

@@ -42,21 +42,28 @@ PROBLEMS = [f"What is 7 + {n} - {n}?" for n in range(90)]
 OUT = Path("qwen-1.5B-dpo-lora")
 QUICK = ["--learning-rate", "0.01", "--epochs", "2", "--save-every", "3", "--budget", "40"]
 QUICK += ["--engine", "transformers", "--max-accuracy-loss", "0.5"]  # few problems promise little
-QUICK += ["--min-validation", "0", "--lora-dropout", "0.05"]
+QUICK += ["--recipe", "original"]
+BREVITY = "Be brief."
+needs_vllm = pytest.mark.skipif(
+    not (torch.cuda.is_available() and find_spec("vllm")), reason="needs vLLM"
+)
 
 
 def solution(checks, answer=7):
     return "Add." + " the." * checks + f"\n</think>\\boxed{{{answer}}}"
 
 
-def teach(source, folder):
+def teach(source, folder, brevity=None):
     model = read_model(ModelConfig(model=str(source)))
     prompter, rng = model.prompter, random.Random(0)
     network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     optimizer = torch.optim.AdamW(network.parameters(), 5e-3)
-    for _ in range(100):
-        prompt = prompter.problem(rng.choice(PROBLEMS))
-        ids = prompter.encode(solution(rng.randint(0, 14)) + prompter.tokenizer.eos_token)
+    for step in range(200 if brevity else 100):
+        problem, checks = rng.choice(PROBLEMS), rng.randint(4 if brevity else 0, 14)
+        prompt = prompter.problem(problem)
+        if brevity and step % 2:
+            prompt, checks = prompter.chat(f"{prompter.task.ask(problem)}\n\n{brevity}"), 0
+        ids = prompter.encode(solution(checks) + prompter.tokenizer.eos_token)
         labels = torch.tensor([[-100] * len(prompt) + ids])
         network(torch.tensor([prompt + ids]), labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
@@ -276,36 +283,52 @@ def test_an_older_adapter_that_is_unproven_or_longer_is_neither_advised_nor_serv
     assert warning in thinktrim("report", run.path).out
 
 
-def test_by_default_a_trace_stops_where_it_settled_and_half_the_problems_judge(
-    talkers, thinktrim, capsys, monkeypatch
+@pytest.fixture(scope="module")
+def obliging(tiny, tmp_path_factory):
+    """A talker that is brief only when it is asked to be."""
+    return teach(tiny(), tmp_path_factory.mktemp("obliging"), BREVITY)
+
+
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=needs_vllm)])
+def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
+    obliging, thinktrim, refusal, engine
 ):
     pd.DataFrame({"problem": PROBLEMS, "answer": "7"}).to_csv("problems.csv", index=False)
-    model = ["--model", talkers["r1"], "--data", "problems.csv", "--engine", "transformers"]
-    thinktrim("sweep", *model, "--budgets", 40, "--every", 4)
-    command = ["dpo", "--engine", "transformers", "--learning-rate", 0.01, "--pairs-per-step", 2]
-    command += ["--max-accuracy-loss", 0.5, "--rejected-tokens", 3]
-    assert "a stop where the answer settled" in thinktrim(*command).err
+    on = ["--engine", engine, "--gpu-memory-utilization", 0.03]
+    thinktrim("sweep", "--model", obliging, "--data", "problems.csv", "--budgets", 40, *on)
+    command = ["dpo", *on, "--learning-rate", 0.01, "--pairs-per-step", 2]
+    command += ["--max-accuracy-loss", 0.5, "--brevity", BREVITY]
+    thinktrim(*command)
     facts, pairs = read_folder(OUT).facts, pd.read_parquet(OUT / "pairs.parquet")
-    assert (facts["pairing"], len(facts["checkpoints"])) == ("settled", 1)
     assert facts["test"]["tokens"] < 0.7 * facts["test"]["base_tokens"]
-    judged = set(pd.read_parquet(OUT / "epochs/1/validation")["problem_id"])
-    assert len(judged) == sum(split_of(problem) != "test" for problem in PROBLEMS) // 2
-    assert not judged & set(pairs["problem_id"])
+    assert facts["seconds"] > read_folder(OUT / "brief").facts["seconds"]
 
-    monkeypatch.delattr("thinktrim.fine_tuning_dpo.settled.settled_chances")
-    assert "Chose epoch 1" in thinktrim(*command).out  # with the stops that it stored
-    assert "stop confidence 0.93" in last_words(thinktrim, capsys, *command, "--stop-confidence", 1)
+    decode = read_model(ModelConfig(model=str(obliging))).prompter.decode
+    assert {decode(list(ids)) for ids in pairs["chosen_ids"]} == {solution(0)}
+    assert not any(BREVITY in decode(list(ids)) for ids in pairs["prompt_ids"])
+    asked, judged = (
+        set(pd.read_parquet(OUT / part)["problem_id"]) for part in ("brief", "epochs/1/validation")
+    )
+    others = sum(split_of(problem) != "test" for problem in PROBLEMS)
+    assert (len(judged), len(asked | judged)) == (others // 2, others)
+    assert not asked & judged and set(pairs["problem_id"]) <= asked
+
+    assert "Chose epoch 1" in thinktrim(*command).out
+    shutil.rmtree(OUT / "brief")
+    assert f"brevity {BREVITY}, not Hurry." in refusal(*command, "--brevity", "Hurry.")
+    assert not (OUT / "brief").exists()
 
 
 def test_a_folder_of_the_first_release_resumes_with_the_original_recipe(
     commands, undisturbed, thinktrim, capsys
 ):
     folder = read_folder(shutil.copytree(undisturbed["r1"], OUT))
-    for name in ("pairing", "stop_confidence", "rejected_tokens", "min_validation", "dpo_weight"):
+    for name in ("pairing", "min_validation", "dpo_weight"):
         del folder.settings[name]
     folder.record()
-    assert "--recipe original" in last_words(thinktrim, capsys, *commands["r1"])
-    assert "Chose epoch" in thinktrim(*commands["r1"], "--recipe", "original").out
+    by_default = [*commands["r1"], "--recipe", "careful"]
+    assert "--recipe original" in last_words(thinktrim, capsys, *by_default)
+    assert "Chose epoch" in thinktrim(*commands["r1"]).out
 
 
 def test_after_a_prompted_sweep_dpo_has_the_policies_base(talkers, thinktrim):
@@ -389,7 +412,7 @@ def test_the_adapter_loads_unaided_in_peft(undisturbed, talkers, style):
     assert prompter.decode(ids[0, len(prompt) :].tolist()) == solution(0)
 
 
-@pytest.mark.skipif(not (torch.cuda.is_available() and find_spec("vllm")), reason="needs vLLM")
+@needs_vllm
 def test_vllm_judges_the_saved_adapters(commands, thinktrim):
     thinktrim(*commands["r1"], "--engine", "vllm", "--gpu-memory-utilization", 0.03)
     facts = read_folder(OUT).facts
@@ -489,17 +512,31 @@ def test_the_script_carries_on_after_a_kill(commands, undisturbed, thinktrim):
     assert len(solved) == sum(split_of(problem) == "validation" for problem in PROBLEMS)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="two processes cannot share a GPU")
+def in_two_processes(command):
+    if torch.cuda.is_available():
+        pytest.skip("two processes cannot share a GPU")
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
+    launch += ["--num_processes", "2", "--main_process_port", str(20000 + os.getpid() % 10000)]
+    script = [fine_tuning.__file__, *map(str, command[1:])]
+    return subprocess.run([*launch, *script], capture_output=True, text=True, timeout=200)
+
+
+def test_two_processes_share_the_brief_solutions(obliging, thinktrim):
+    pd.DataFrame({"problem": PROBLEMS, "answer": "7"}).to_csv("problems.csv", index=False)
+    thinktrim("sweep", "--model", obliging, "--data", "problems.csv", "--budgets", 40)
+    ended = in_two_processes(["dpo", "--brevity", BREVITY, "--no-test"])
+    assert ended.returncode == 0, ended.stderr
+    paired = set(pd.read_parquet(OUT / "pairs.parquet")["problem_id"])
+    shares = [set(pd.read_parquet(OUT / f"brief/{n}-of-2")["problem_id"]) for n in (1, 2)]
+    assert all(share & paired for share in shares) and not shares[0] & shares[1]
+
+
 def test_two_processes_train_as_one_does(commands, thinktrim):
     # Dropout is drawn apart in each process, and a short last batch is filled up.
     command = [*commands["r1"], "--lora-dropout", "0", "--limit", "58"]
     thinktrim(*command, "--out", "alone")
     assert read_folder(Path("alone")).facts["pairs"] % 8 == 0
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
-    launch += ["--num_processes", "2", "--main_process_port", str(20000 + os.getpid() % 10000)]
-    ended = subprocess.run(
-        [*launch, fine_tuning.__file__, *command[1:]], capture_output=True, text=True, timeout=200
-    )
+    ended = in_two_processes(command)
     assert ended.stdout.count("Chose epoch") == 1, ended.stderr
     assert (OUT / "epochs/1/validation/2-of-2").is_dir()
     assert (weights(OUT) - weights(Path("alone"))).norm() < 0.05 * weights(OUT).norm()

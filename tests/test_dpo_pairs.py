@@ -13,8 +13,7 @@ from thinktrim.data.tables import write_table
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo.cleaning import Cleaner
 from thinktrim.fine_tuning_dpo.pairs import Pairing
-from thinktrim.fine_tuning_dpo.preferences import with_validation
-from thinktrim.fine_tuning_dpo.settled import SettledPairing
+from thinktrim.fine_tuning_dpo.plan import with_validation
 from thinktrim.fine_tuning_dpo.solutions import Attempt, from_table
 from thinktrim.grading.boxes import FINAL_ANSWER, last_box
 from thinktrim.grading.tags import CLOSE
@@ -123,37 +122,6 @@ def test_empty_ungraded_and_drifting_solutions_are_dropped(pairing):
     assert not texts(pairing, chinese, long, *junk)
     assert pairing.dropped == {"empty": 1, "not graded": 1, "drifts into Chinese": 1}
     assert texts(pairing, chinese, long, problem=replace(PROBLEM, text="三加四是多少"))
-
-
-PARAGRAPHS = "Three and four.\nThey make seven.\n\nWait, is that so?\n\nYes, it is."
-
-
-def test_a_settled_trace_stops_at_its_paragraphs_end_with_its_own_reply(prompter):
-    trace = replace(finished(PARAGRAPHS), settled_at=3)
-    (pair,) = SettledPairing(prompter, 400, 4).pairs({PROBLEM: [trace]})
-    assert prompter.decode(pair.chosen_ids) == finished("Three and four.\nThey make seven.").text
-    assert pair.chosen_ids[-1] == prompter.end
-    assert trace.text.startswith(prompter.decode(pair.rejected_ids))
-    assert pair.rejected_ids[:-4] == pair.chosen_ids[: len(pair.rejected_ids) - 4]
-    assert pair.rejected_ids[:-3] != pair.chosen_ids[: len(pair.rejected_ids) - 3]
-    assert texts(SettledPairing(prompter, 400, 999), trace)[0][1] == trace.text
-
-
-def test_a_settled_trace_that_was_cut_teaches_only_the_close(prompter):
-    trace = replace(cut(PARAGRAPHS), settled_at=35)
-    (pair,) = SettledPairing(prompter, 400, 4).pairs({PROBLEM: [trace]})
-    assert prompter.decode(pair.chosen_ids).endswith(f"is that so?\n{CLOSE}")
-    assert prompter.end not in pair.chosen_ids
-
-
-def test_the_right_trace_that_settles_first_is_chosen(prompter):
-    pairing = SettledPairing(prompter, 400, 4)
-    wrong, last = replace(finished(PARAGRAPHS, 8), settled_at=0), finished(PARAGRAPHS)
-    early, late = (replace(last, settled_at=at) for at in (3, 35))
-    assert texts(pairing, wrong, last, late, early) == texts(pairing, early) != texts(pairing, late)
-    assert not texts(pairing, wrong)
-    assert not texts(pairing, last, replace(last, settled_at=len(PARAGRAPHS) - 4))
-    assert pairing.unpaired == {"no right solution": 1, "none fit to choose": 1}
 
 
 def test_problems_that_move_to_validation_take_their_conversation_along():

@@ -18,8 +18,7 @@ LAYERS = [
     {"generation"},
     {"report"},
     {"stages"},
-    {"regressor", "rp_opsd"},
-    {"fine_tuning_dpo"},  # its pairs stop where the regressor's probe says
+    METHODS,
     {"serve", "stages/run"},
     {"api"},
     {"cli"},

@@ -17,6 +17,7 @@ from thinktrim.tasks import UNRECORDED_TASK
 
 FORMAT = 2
 MANIFEST = "_run.json"  # pandas skips names that start with an underscore
+RESUME = "use the same settings to resume it"
 PACKAGES = ("thinktrim", "torch", "transformers", "vllm", "peft", "trl", "flax", "math-verify")
 # Settings that 0.1.0 did not record, at the values that it ran with. These never change.
 UNRECORDED_PROMPTS = UNRECORDED_TASK | {
@@ -37,8 +38,6 @@ UNRECORDED_SETTINGS: dict[str, Any] = {
     "clearly_longer": 1.2,
     "least_progress": 0.02,
     "pairing": "shortest",
-    "stop_confidence": 0.93,
-    "rejected_tokens": 32,
     "min_validation": 0,
     "dpo_weight": 1.0,
     "guard_margin": 0.1,
@@ -113,10 +112,10 @@ def write_folder(
     settings: Mapping[str, Any],
     *,
     overwrite: bool = False,
-    hint: str = "use the same settings to resume it",
+    hint: str = RESUME,
 ) -> Iterator[RunFolder]:
     """Starts a run, or resumes the one that is there."""
-    wanted = json.loads(json.dumps(settings, default=str))
+    wanted = _as_stored(settings)
     if not (path / MANIFEST).exists() and any(path.glob("part-*.parquet")):
         raise UserError(f"{path} already holds Parquet shards from elsewhere; use another folder.")
     path.mkdir(parents=True, exist_ok=True)
@@ -132,18 +131,31 @@ def write_folder(
         if folder is None or overwrite:
             folder = RunFolder(path, stage, wanted, {}, _versions())
             folder.record()
-        # A template that was not recorded is taken to be the one that is here.
-        assumed = UNRECORDED_SETTINGS | {"template": wanted.get("template")}
-        for name in wanted | folder.settings:
-            before = folder.settings.get(name, assumed.get(name))
-            if before != (now := wanted.get(name)):
-                raise UserError(
-                    f"{path} was made with {name.replace('_', ' ')} {before}, not {now};"
-                    f" {hint}, or use another folder."
-                )
+        _require_same(folder, {name: wanted.get(name) for name in wanted | folder.settings}, hint)
         yield folder
     finally:
         lock.release()
+
+
+def require_resumable(path: Path, stage: str, settings: Mapping[str, Any], hint: str) -> None:
+    """Refuses as `write_folder` will, for the settings that are known so far."""
+    if (path / MANIFEST).exists():
+        _require_same(read_folder(path, stage), _as_stored(settings), hint)
+
+
+def _require_same(folder: RunFolder, wanted: Mapping[str, Any], hint: str) -> None:
+    # A template that was not recorded is taken to be the one that is here.
+    stored = UNRECORDED_SETTINGS | {"template": wanted.get("template")} | folder.settings
+    for name, now in wanted.items():
+        if (before := stored.get(name)) != now:
+            raise UserError(
+                f"{folder.path} was made with {name.replace('_', ' ')} {before}, not {now};"
+                f" {hint}, or use another folder."
+            )
+
+
+def _as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings, default=str))
 
 
 def _versions() -> dict[str, str]:

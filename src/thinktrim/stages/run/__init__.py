@@ -12,7 +12,7 @@ from thinktrim.configs.sweep import SweepConfig
 from thinktrim.data.problems import Problem, load_data
 from thinktrim.engines import has_gpu
 from thinktrim.errors import UserError
-from thinktrim.fine_tuning_dpo.preferences import NothingToLearn
+from thinktrim.fine_tuning_dpo.plan import NothingToLearn
 from thinktrim.generation.runtime import Runtime
 from thinktrim.models.adapters import learnt_from
 from thinktrim.models.model import read_model
