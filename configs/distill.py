@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from thinktrim.configs.languages import LanguageFileConfig
-from thinktrim.configs.model import LONG_PROMPTS_HELP, PromptConfig, Sampling
+from thinktrim.configs.model import LONG_PROMPTS_HELP, SPECULATE_HELP, PromptConfig, Sampling
 from thinktrim.configs.options import Config, option
 
 DISTILL_MODEL = "Qwen/Qwen3-1.7B"
@@ -90,6 +90,7 @@ class DistillConfig(RowsConfig, PromptConfig, LanguageFileConfig, Recipe):
     )
     engine: Literal["auto", "vllm", "transformers"] = option("auto", "auto takes vLLM on a GPU")
     gpu_memory_utilization: float = option(0.4, "vLLM's share of GPU memory", within=(0.01, 1))
+    speculate: bool = option(True, SPECULATE_HELP)
     attention: str | None = option(None, "flash_attention_2 when it is installed, else sdpa")
     compile: bool = option(True, "on a GPU, compile the layers and the loss")
     float32: bool = option(False, "compute in float32 even where bfloat16 is faster")

@@ -13,9 +13,11 @@ from thinktrim.configs.options import Config, UserError, option
 
 CLEARLY_LONGER = 1.2  # a right solution is rejected only at this many times the chosen one's length
 LEAST_PROGRESS = 0.02  # an epoch helps if it saves this share of the best checkpoint's tokens
+MOST_VALIDATION = 0.7  # of the problems that are not for testing
 BREVITY = (
-    "Think briefly: solve it directly in as few words as you can, and do not double-check or try"
-    " other methods."
+    "Keep your thinking very short: go straight to the solution, write only the essential steps,"
+    " never restate the problem, never double-check, and stop thinking as soon as you have the"
+    " answer. Keep the final reply short too."
 )
 
 
@@ -23,7 +25,7 @@ type RecipeName = Literal["careful", "original"]
 # What a setting is when it is not given.
 RECIPES: dict[RecipeName, dict[str, Any]] = {
     "careful": {"pairing": "brief", "learning_rate": 2e-4, "epochs": 1}
-    | {"lora_dropout": 0.0, "min_validation": 1000},
+    | {"lora_dropout": 0.0, "min_validation": 2000},
     "original": {"pairing": "shortest", "learning_rate": 1e-5, "epochs": 20}
     | {"lora_dropout": 0.05, "min_validation": 0},
 }
@@ -48,7 +50,7 @@ class Recipe(Config):
     brevity: str = option(BREVITY, "the words that ask for a brief solution")
     min_validation: int = by_recipe(
         "min_validation",
-        "hold out training problems until this many, or half of all, judge the adapter",
+        "hold out training problems until this many, or most of them, judge the adapter",
         within=(0, inf),
     )
     lora_rank: int = option(8, "the adapter's rank", within=(1, 512))
@@ -79,7 +81,7 @@ class DpoConfig(Recipe, DrawConfig, DataConfig, ModelConfig):
     )
     adapter: Path | None = option(None, "not supported: training starts from the plain model")
     gpu_memory_utilization: float = option(
-        0.3, "vLLM's share of GPU memory, beside the trainer", within=(0.01, 1)
+        0.45, "vLLM's share of GPU memory, beside the trainer", within=(0.01, 1)
     )
     data: str | None = option(None, "a table with a row a solution, in place of a sweep")
     samples: int = option(1, "solutions for each held-out problem", within=(1, inf))

@@ -11,6 +11,7 @@ from thinktrim.configs.options import Config, UserError, option
 type StyleName = Literal["r1", "l1-exact", "l1-max", "qwen3", "plain"]
 # What a template is told that today is. It is fixed, so that runs on different days compare.
 TEMPLATE_DATE = "2027-01-02"
+SPECULATE_HELP = "on vLLM, verify n-gram drafts: the same distribution, sooner"
 LONG_PROMPTS_HELP = "leave out, and count, the problems whose prompts have more tokens"
 
 
@@ -57,7 +58,7 @@ class ModelConfig(PromptConfig):
     )
     gpu_memory_utilization: float = option(0.85, "vLLM's share of GPU memory", within=(0.01, 1))
     tensor_parallel_size: int = option(1, "GPUs that vLLM splits a model over", within=(1, inf))
-    speculate: bool = option(True, "on vLLM, verify n-gram drafts: the same distribution, sooner")
+    speculate: bool = option(True, SPECULATE_HELP)
     trust_remote_code: bool = option(False, "run the code in the model's folder")
 
 

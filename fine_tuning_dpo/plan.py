@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from thinktrim.configs.dpo import DpoConfig
+from thinktrim.configs.dpo import MOST_VALIDATION, DpoConfig
 from thinktrim.configs.model import Sampling
 from thinktrim.data.problems import Problem
 from thinktrim.data.problems.sampling import sample
@@ -70,7 +70,7 @@ def make_plan(config: DpoConfig, model: Model, attempts: Attempts, sweep: RunFol
 def with_validation(problems: list[Problem], wanted: int) -> list[Problem]:
     """An adapter is judged on new samples, whose noise takes many more problems than a replay."""
     training, held = ([p for p in problems if p.split == s] for s in ("train", "validation"))
-    missing = min(wanted, (len(training) + len(held)) // 2) - len(held)
+    missing = min(wanted, int(MOST_VALIDATION * (len(training) + len(held)))) - len(held)
     # By the first turn, so that a conversation stays on one side.
     openings = {problem: fingerprint(problem.first_turn) for problem in training}
     moved = set(sorted(openings.values())[: max(0, missing)])

@@ -5,6 +5,7 @@ from math import ceil, log
 from statistics import NormalDist
 
 from thinktrim.configs.data import SPLIT_PERCENT
+from thinktrim.configs.dpo import MOST_VALIDATION
 from thinktrim.configs.fit import CONFIDENCE
 from thinktrim.fine_tuning_dpo.choice import Result
 from thinktrim.metrics import points
@@ -47,9 +48,9 @@ def _why_none(results: Collection[Result], allowed: float) -> str:
             " ask less in --brevity, or lower --learning-rate, with a new --out"
         )
     needed = min(problems_needed(result, allowed) for result in unproven)
+    in_all = ceil(needed / MOST_VALIDATION / (1 - SPLIT_PERCENT["test"] / 100))
     return (
         f"{judged} are too few to promise a loss of at most {points(allowed)}; about {needed:,} are"
-        f" needed, so raise --max-accuracy-loss, or use about"
-        f" {needed * 200 // (100 - SPLIT_PERCENT['test']):,} problems in all and --min-validation"
-        f" {needed}, with a new --out"
+        f" needed, so raise --max-accuracy-loss, or use about {in_all:,} problems in all and"
+        f" --min-validation {needed}, with a new --out"
     )

@@ -310,7 +310,7 @@ def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
         set(pd.read_parquet(OUT / part)["problem_id"]) for part in ("brief", "epochs/1/validation")
     )
     others = sum(split_of(problem) != "test" for problem in PROBLEMS)
-    assert (len(judged), len(asked | judged)) == (others // 2, others)
+    assert (len(judged), len(asked | judged)) == (int(0.7 * others), others)
     assert not asked & judged and set(pairs["problem_id"]) <= asked
 
     assert "Chose epoch 1" in thinktrim(*command).out

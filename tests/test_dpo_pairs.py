@@ -130,8 +130,8 @@ def test_problems_that_move_to_validation_take_their_conversation_along():
     problems += [Problem.from_text("Why?", history=[("user", text)]) for text in openings]
     moved = [p for p in with_validation(problems, 9) if p.split == "validation"]
     assert (len(moved), len({problem.first_turn for problem in moved})) == (10, 5)
-    half = sum(p.split == "validation" for p in with_validation(problems, 1000))
-    assert half - len(openings) in (0, 1)
+    most = sum(p.split == "validation" for p in with_validation(problems, 1000))
+    assert most - int(0.7 * len(problems)) in (0, 1)
     assert with_validation(problems, 0) == problems
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from benchmarks.commands import thinktrim
 from benchmarks.lab.budgets import scores_of
+from benchmarks.lab.dpo import EPOCHS, LEARNING_RATE
 from benchmarks.lab.reasoner import english_lab
 from benchmarks.lab.task import MOST_STEPS, Chain, draw_chain, write_problems
 
 PROBLEMS, LONG_PROBLEMS, BUDGETS = 2000, 300, (8, 12, 16, 20, 24, 32, 64, 128)
-LEARNING_RATE = 3e-3  # so small a model needs this to learn in one epoch
 
 
 def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
@@ -19,7 +19,9 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
         *("run", "--model", model, "--data", problems, "--out", folder / "run", "--seed", seed),
         *("--budgets", *BUDGETS, "--every", 2, "--samples", 3, "--batch-size", 512),
         *("--max-accuracy-loss", 0.01, "--transfer", second),
-        *("--dpo", "--dpo-learning-rate", LEARNING_RATE),
+        # The toy knows no words for brevity, which the default recipe needs.
+        *("--dpo", "--recipe", "original"),
+        *("--dpo-learning-rate", LEARNING_RATE, "--dpo-epochs", EPOCHS),
     )
     home, away = scores_of(folder / "run")
     return home | {f"{name}, on long chains": score for name, score in away.items()}
