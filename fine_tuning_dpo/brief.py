@@ -1,5 +1,6 @@
 """Short solutions in the model's own words: it is asked to be brief, and trained unasked."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from thinktrim.fine_tuning_dpo.solutions import Attempts, by_problem
 from thinktrim.models.model import read_model
 from thinktrim.store.folders import MANIFEST, read_folder
 
+log = logging.getLogger(__name__)
+
 BRIEF = "brief"  # their folder, in the run's
 
 
@@ -17,6 +20,7 @@ def with_brief_solutions(config: DpoConfig, evaluator: Evaluator, usual: Attempt
     instruction = f"{task.instruction}\n\n{config.brevity}".lstrip()
     asked = read_model(config, replace(task, instruction=instruction))
     budget = int((config.budget or 0) / CLEARLY_LONGER)  # any longer would hardly be chosen
+    log.info("Asking for brief solutions to %s training problems.", f"{len(training):,}")
     rollouts = evaluator.solve_untrained(asked, training, budget, config.out / BRIEF)
     brief = by_problem({problem.id: problem for problem in usual}, rollouts.to_dict("records"))
     return {problem: attempts + brief[problem] for problem, attempts in usual.items()}

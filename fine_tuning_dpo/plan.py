@@ -53,7 +53,9 @@ def make_plan(config: DpoConfig, model: Model, attempts: Attempts, sweep: RunFol
             " judged; use more problems."
         )
     validation, test = sample(validation, config.validation_problems), test if config.test else []
-    solved = problems if config.pairing == "brief" else validation + test
+    solved, asking = validation + test, 0
+    if config.pairing == "brief":
+        solved, asking = problems, len(model.prompter.encode(config.brevity))
     swept = full_thinking(sweep) if sweep else pd.DataFrame()
     return Plan(
         attempts={problem: attempts[was] for problem, was in zip(problems, unsplit, strict=True)},
@@ -61,7 +63,7 @@ def make_plan(config: DpoConfig, model: Model, attempts: Attempts, sweep: RunFol
         test=test,
         labelling_seconds=sweep.facts.get("seconds") if sweep else None,
         long_prompts=len(given) - len(problems),
-        longest_request=thinker.longest_request(solved, config.budget or 0),
+        longest_request=thinker.longest_request(solved, config.budget or 0) + asking,
         full_budget=swept if sweep and _is_base(sweep, config) else None,
         importance=swept.get("importance"),
     )

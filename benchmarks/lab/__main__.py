@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.lab", description=__doc__)
-    parser.add_argument("study", choices=["budgets", "dpo", "rp_opsd", "comparison"])
+    parser.add_argument("study", choices=["budgets", "dpo", "rp_opsd"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="work in this folder, and resume from it")
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
         *("run", "--model", model, "--data", problems, "--out", folder / "run", "--seed", seed),
         *("--budgets", *BUDGETS, "--every", 2, "--batch-size", 512, "--max-accuracy-loss", 0.01),
     )
-    (scores,) = scores_of(folder / "run")
+    scores = scores_of(folder / "run")
     base, dynamic = next(iter(scores.values())), scores["Dynamic policy"]
     fixed = [base, *(score for name, score in scores.items() if name.startswith("Fixed"))]
     matching = [
@@ -30,12 +30,10 @@ def study(seed: int, folder: Path) -> dict[str, dict[str, float]]:
     }
 
 
-def scores_of(run: Path) -> list[dict[str, dict[str, float]]]:
-    """For each data set, its arms by name. The first is the full budget."""
-    return [
-        {
-            arm["name"]: {key: arm[key]["value"] for key in ("accuracy", "tokens")}
-            for arm in each["arms"]
-        }
-        for each in json.loads((run / "summary.json").read_text())["data_sets"]
-    ]
+def scores_of(run: Path) -> dict[str, dict[str, float]]:
+    """The arms by name. The first is the full budget."""
+    (data_set,) = json.loads((run / "summary.json").read_text())["data_sets"]
+    return {
+        arm["name"]: {key: arm[key]["value"] for key in ("accuracy", "tokens")}
+        for arm in data_set["arms"]
+    }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 
 @contextmanager
@@ -19,8 +20,5 @@ def transformers_classes_kept() -> Iterator[None]:
     def rewrite_only_its_own(cls: type, *args: Any, **kwargs: Any) -> type:
         return cls if issubclass(cls, PreTrainedModel) else rewrite(cls, *args, **kwargs)
 
-    decorators._support_torch_compile = rewrite_only_its_own
-    try:
+    with patch.object(decorators, "_support_torch_compile", rewrite_only_its_own):
         yield
-    finally:
-        decorators._support_torch_compile = rewrite
