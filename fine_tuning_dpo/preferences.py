@@ -36,9 +36,12 @@ def pair_up(config: DpoConfig, model: Model, attempts: Attempts) -> Preferences:
         if counts
     ]
     if not pairs:
+        remedy = "use more problems, or sweep with --samples 4"
+        if config.pairing == "brief":
+            remedy = "try another --brevity, or --pairing shortest, with a new --out"
         raise NothingToLearn(
             f"{config.source} gives no pairs ({'; '.join(reasons)}); a training problem needs a"
-            " right solution and a wrong or longer one, so use more problems, or --samples 4."
+            f" right solution and a wrong or longer one, so {remedy}."
         )
     log.info("\n  ".join([f"{len(pairs):,} pairs from {len(attempts):,} problems", *reasons]))
     paired = {pair.problem_id for pair in pairs}

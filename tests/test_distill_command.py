@@ -379,7 +379,7 @@ def test_a_teacher_that_is_not_clearly_better_is_pointed_out(student, teacher, w
 def test_the_teacher_is_measured_with_the_solutions_before_any_step(thinktrim, flags, monkeypatch):
     def complete(sampler, requests):
         for request in requests:
-            worked = re.search(r"#### (\d+)", tokenizer.decode(request.prompt))
+            worked = re.search(r"boxed\{(\d+)", tokenizer.decode(request.prompt))
             reply = f"\\boxed{{{worked[1] if worked else -1}}}<|end|>"
             request.ids = tokenizer.encode(reply, add_special_tokens=False)
 

@@ -291,7 +291,7 @@ def obliging(tiny, tmp_path_factory):
 
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=needs_vllm)])
 def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
-    obliging, thinktrim, refusal, engine
+    obliging, thinktrim, refusal, capsys, engine
 ):
     pd.DataFrame({"problem": PROBLEMS, "answer": "7"}).to_csv("problems.csv", index=False)
     on = ["--engine", engine, "--gpu-memory-utilization", 0.03]
@@ -313,6 +313,9 @@ def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
     assert (len(judged), len(asked | judged)) == (int(0.7 * others), others)
     assert not asked & judged and set(pairs["problem_id"]) <= asked
 
+    assert "or --pairing shortest" in last_words(
+        thinktrim, capsys, *command, "--max-length", 2, "--out", "none"
+    )
     assert "Chose epoch 1" in thinktrim(*command).out
     shutil.rmtree(OUT / "brief")
     assert f"brevity {BREVITY}, not Hurry." in refusal(*command, "--brevity", "Hurry.")

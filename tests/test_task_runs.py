@@ -125,7 +125,8 @@ def test_solve_evaluate_and_dpo_take_up_the_task(run, thinktrim, model):
     thinktrim("evaluate", *data, *grader, "--budget", 40, "--out", "scored")
     assert rollouts("scored")["correct"].mean() > 0.5
 
-    thinktrim("dpo", "--sweep", result.sweep, *grader, "--epochs", 1, "--no-test", "--out", "dpo")
+    cuts = ["--pairing", "shortest"]  # this model knows no words for brevity
+    thinktrim("dpo", "--sweep", result.sweep, *grader, *cuts, "--no-test", "--out", "dpo")
     trained = read_folder(Path("dpo"))
     assert trained.settings["task"] == name and trained.facts["pairs"] > 10
     assert trained.facts["checkpoints"][0]["accuracy"] > 0
