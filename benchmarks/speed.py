@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from benchmarks.sides import OURS, VLLM_VARIANTS, Json, may_fail, own_process, show
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.model import Sampling
-from thinktrim.configs.sweep import EVERY_IN_LONG_TRACES, REPLY_TOKENS, SweepConfig
+from thinktrim.configs.sweep import EVERY_IN_LONG_TRACES, SweepConfig, longest_reply
 
 if TYPE_CHECKING:
     from thinktrim.data.problems import Problem
@@ -85,7 +85,7 @@ def time_side(name: str, flags: argparse.Namespace, launched: float) -> list[Jso
     )
     task, problems = load_data(config)
     tests = [problem for problem in problems if problem.split == "test"]
-    reply_tokens = max(REPLY_TOKENS, flags.budget)
+    reply_tokens = longest_reply(flags.budget)
     thinker = Thinker(read_model(config, task), config.to(Sampling), reply_tokens=reply_tokens)
     sets = [sample(tests, size) for size in sorted(flags.problems)]
     longest = max(thinker.longest_request(each, flags.budget) for each in sets)

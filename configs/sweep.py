@@ -20,6 +20,10 @@ REPLY_TOKENS = 4096  # a reply may take this or the largest budget, which stops 
 OVERRUN_SHARE, OVERRUN_TOKENS = 0.1, 64  # how far a prompted budget may be overrun
 
 
+def longest_reply(budget: int) -> int:
+    return max(REPLY_TOKENS, budget)
+
+
 @dataclass(frozen=True, kw_only=True)
 class BudgetConfig(Config):
     budgets: tuple[int, ...] | None = option(

@@ -6,6 +6,7 @@ import pandas as pd
 
 from thinktrim.configs.dpo import MOST_VALIDATION, DpoConfig
 from thinktrim.configs.model import Sampling
+from thinktrim.configs.sweep import longest_reply
 from thinktrim.data.problems import Problem
 from thinktrim.data.problems.sampling import sample
 from thinktrim.data.problems.splits import fingerprint
@@ -40,7 +41,8 @@ class Plan:
 
 
 def make_plan(config: DpoConfig, model: Model, attempts: Attempts, sweep: RunFolder | None) -> Plan:
-    thinker, given = Thinker(model, config.to(Sampling)), sample(list(attempts), config.limit)
+    budget, given = config.budget or 0, sample(list(attempts), config.limit)
+    thinker = Thinker(model, config.to(Sampling), reply_tokens=longest_reply(budget))
     unsplit = thinker.without_long_prompts(given)
     problems = with_validation(unsplit, config.min_validation)
     validation, test = (
@@ -63,7 +65,7 @@ def make_plan(config: DpoConfig, model: Model, attempts: Attempts, sweep: RunFol
         test=test,
         labelling_seconds=sweep.facts.get("seconds") if sweep else None,
         long_prompts=len(given) - len(problems),
-        longest_request=thinker.longest_request(solved, config.budget or 0) + asking,
+        longest_request=thinker.longest_request(solved, budget) + asking,
         full_budget=swept if sweep and _is_base(sweep, config) else None,
         importance=swept.get("importance"),
     )

@@ -25,8 +25,10 @@ from thinktrim.cli import latest, main
 from thinktrim.configs.fit import FitConfig
 from thinktrim.configs.model import ModelConfig
 from thinktrim.configs.serve import ServeConfig
+from thinktrim.configs.sweep import MAX_BUDGET
 from thinktrim.data.problems import split_of
 from thinktrim.data.problems.splits import fingerprint
+from thinktrim.engines.on_transformers import TransformersEngine
 from thinktrim.errors import UserError
 from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
@@ -320,6 +322,30 @@ def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
     shutil.rmtree(OUT / "brief")
     assert f"brevity {BREVITY}, not Hurry." in refusal(*command, "--brevity", "Hurry.")
     assert not (OUT / "brief").exists()
+
+
+def test_the_engine_beside_the_trainer_has_room_for_the_longest_reply(
+    talkers, thinktrim, monkeypatch
+):
+    """vLLM is told its length at the start, and a reply may be as long as a large budget."""
+    spare = []
+
+    class Sized(TransformersEngine):
+        def __init__(self, config, folder, markers, length, **_):
+            super().__init__(AutoModelForCausalLM.from_pretrained(folder), markers, 32)
+            self.length = length
+
+        def submit(self, request):
+            spare.append(self.length - len(request.prompt) - request.max_tokens)
+            super().submit(request)
+
+    monkeypatch.setattr("thinktrim.fine_tuning_dpo.evaluator.uses_vllm", lambda _: True)
+    monkeypatch.setattr("thinktrim.fine_tuning_dpo.evaluator.VllmEngine", Sized)
+    shape = shutil.copytree(talkers["r1"], Path("model")) / "config.json"
+    shape.write_text(json.dumps(json.loads(shape.read_text()) | {"max_position_embeddings": 32768}))
+    data = table(Path("train.parquet"), solution(0), solution(12))
+    thinktrim("dpo", "--model", "model", "--data", data, "--limit", 12, "--budget", MAX_BUDGET)
+    assert 0 <= min(spare) < 200
 
 
 def test_a_folder_of_the_first_release_resumes_with_the_original_recipe(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from thinktrim.configs.model import DrawConfig, Sampling
-from thinktrim.configs.sweep import REPLY_TOKENS
+from thinktrim.configs.sweep import longest_reply
 from thinktrim.data.problems import Problem, split_of
 from thinktrim.engines import Job, StopRule
 from thinktrim.generation.jobs import Method, Outcome, WorkItem
@@ -54,7 +54,7 @@ def reply_limit(path: Path, stage: str, budget: int) -> int:
     """For the run at `path`. One that began with a shorter limit is finished with it."""
     if predates(path, stage, "reply_tokens"):
         return UNRECORDED_SETTINGS["reply_tokens"]
-    return max(REPLY_TOKENS, budget)
+    return longest_reply(budget)
 
 
 def describe_data(problems: Sequence[Problem]) -> str:
