@@ -98,7 +98,7 @@ class Epochs(TrainerCallback):
         config, folder = self.config, epoch_folder(self.config.out, epoch)
         if processes().is_main_process:
             record_learnt_from(folder, self.seen_texts)
-        scores = self.evaluator.score(folder, self.plan.validation, folder / "validation")
+        scores = self.evaluator.validate(folder, self.plan.validation)
         confidence = epoch_confidence(epoch, config.epochs, self.results, config.max_accuracy_loss)
         self.results[epoch] = Result.of(scores, self.base, confidence, self.plan.importance)
         log.info("Epoch %d: %s.", epoch, self.results[epoch])

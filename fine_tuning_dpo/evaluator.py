@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from peft import get_peft_model_state_dict, load_peft_weights, set_peft_model_st
 
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.evaluate import EvaluateConfig
+from thinktrim.configs.sweep import SweepConfig
 from thinktrim.data.problems import Problem
 from thinktrim.engines import Engine, uses_vllm
 from thinktrim.engines.on_transformers import TransformersEngine
@@ -23,14 +25,19 @@ from thinktrim.metrics import by_problem
 from thinktrim.models.model import Model
 from thinktrim.models.weights import best_device, load_weights
 from thinktrim.stages.evaluate import evaluate
+from thinktrim.stages.sweep import sweep
+from thinktrim.store.folders import EPOCH_SWEEP, read_folder
+from thinktrim.store.reference import full_thinking
 
 
 class Evaluator:
     """One engine serves the whole run: vLLM beside the trainer, or the trainer's own network."""
 
-    def __init__(self, config: DpoConfig, model: Model, length: int) -> None:
+    def __init__(
+        self, config: DpoConfig, model: Model, length: int, sweeping: SweepConfig | None
+    ) -> None:
         self.config, self.model, self.length = config, model, min(length, model.context)
-        self.markers = model.prompter.markers
+        self.markers, self.sweeping = model.prompter.markers, sweeping
         # vLLM would take the trainers' process group for its own.
         alone = processes().distributed_type == DistributedType.NO
         self.on_vllm = alone and uses_vllm(config)
@@ -60,11 +67,19 @@ class Evaluator:
 
     def score(self, adapter: Path | None, problems: Sequence[Problem], out: Path) -> pd.DataFrame:
         """Each problem's accuracy and tokens."""
-        with self._with_adapter(adapter) as engine:
-            runtime = Runtime(self.model.with_adapter(adapter), engine)
+        with self._with_adapter(adapter) as runtime:
             return by_problem(
                 self._solve(self.config.to(EvaluateConfig, out=out), runtime, problems)
             )
+
+    def validate(self, adapter: Path, problems: Sequence[Problem]) -> pd.DataFrame:
+        """As `score`. With `sweeping`, a policy can then be fitted on the very same traces."""
+        if self.sweeping is None:
+            return self.score(adapter, problems, adapter / "validation")
+        out, to_fit_on = adapter / EPOCH_SWEEP, [replace(p, split="train") for p in problems]
+        with self._with_adapter(adapter) as runtime:
+            sweep(replace(self.sweeping, generated_dir=out), runtime, to_fit_on)
+        return full_thinking(read_folder(out, "sweep"))
 
     def _solve(
         self, scoring: EvaluateConfig, runtime: Runtime, problems: Sequence[Problem]
@@ -84,18 +99,18 @@ class Evaluator:
         )
 
     @contextmanager
-    def _with_adapter(self, adapter: Path | None) -> Iterator[Engine]:
-        engine = self._engine()
+    def _with_adapter(self, adapter: Path | None) -> Iterator[Runtime]:
+        runtime = Runtime(self.model.with_adapter(adapter), self._engine())
         if self.vllm:
-            engine.use_adapter(adapter and adapter.resolve())
-            yield engine
+            self.vllm.use_adapter(adapter and adapter.resolve())
+            yield runtime
             return
 
         live = deepcopy(get_peft_model_state_dict(self.network, save_embedding_layers=False))
         if adapter:
             set_peft_model_state_dict(self.network, load_peft_weights(str(adapter), "cpu"))
         with nullcontext() if adapter else self.network.disable_adapter():
-            yield engine
+            yield runtime
         set_peft_model_state_dict(self.network, live)
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from thinktrim.cli import script
 from thinktrim.configs.dpo import DpoConfig
 from thinktrim.configs.model import Sampling
-from thinktrim.configs.sweep import BUDGETS
+from thinktrim.configs.sweep import BUDGETS, SweepConfig
 from thinktrim.errors import UserError
 from thinktrim.models.adapters import check_targets
 from thinktrim.models.identity import Identity
@@ -16,8 +16,11 @@ from thinktrim.store.folders import RunFolder, predates, read_folder
 from thinktrim.tasks import Task, recorded_task
 
 
-def dpo(config: DpoConfig) -> RunFolder | None:
-    """Learns from `config.sweep` or `.data`. Of several processes, the first gets the folder."""
+def dpo(config: DpoConfig, sweeping: SweepConfig | None = None) -> RunFolder | None:
+    """Learns from `config.sweep` or `.data`. Of several processes, the first gets the folder.
+
+    With `sweeping`, each epoch is judged by such a sweep of the validation problems.
+    """
     sweep = read_folder(config.sweep, "sweep") if config.sweep else None
     if sweep:
         swept = swept_with(sweep)
@@ -43,7 +46,7 @@ def dpo(config: DpoConfig) -> RunFolder | None:
     plan = make_plan(config, model, attempts, sweep)
     from thinktrim.fine_tuning_dpo.training import train
 
-    return train(config, model, plan)
+    return train(config, model, plan, sweeping)
 
 
 def swept_with(sweep: RunFolder) -> Identity:

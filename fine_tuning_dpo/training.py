@@ -13,6 +13,7 @@ import pyarrow as pa
 from thinktrim.configs.dpo import CLEARLY_LONGER, LEAST_PROGRESS, DpoConfig, Recipe
 from thinktrim.configs.fit import CONFIDENCE
 from thinktrim.configs.model import Sampling
+from thinktrim.configs.sweep import SweepConfig
 from thinktrim.fine_tuning_dpo.brief import brief_seconds, with_brief_solutions
 from thinktrim.fine_tuning_dpo.checkpoints import hand_over
 from thinktrim.fine_tuning_dpo.choice import Result, choose
@@ -36,7 +37,9 @@ from thinktrim.store.folders import (
 from thinktrim.store.rollouts import write_shard
 
 
-def train(config: DpoConfig, model: Model, plan: Plan) -> RunFolder | None:
+def train(
+    config: DpoConfig, model: Model, plan: Plan, sweeping: SweepConfig | None
+) -> RunFolder | None:
     if not processes().is_main_process:
         logging.getLogger("thinktrim").setLevel(logging.ERROR)
     settings = run_settings(model, plan.validation, config.to(Sampling), config)
@@ -47,7 +50,7 @@ def train(config: DpoConfig, model: Model, plan: Plan) -> RunFolder | None:
     older = " (--recipe original has 0.1.0's defaults)" * predates(config.out, "dpo", "pairing")
     require_resumable(config.out, "dpo", settings, RESUME + older)  # brief solutions take minutes
 
-    with closing(Evaluator(config, model, plan.longest_request)) as evaluator:
+    with closing(Evaluator(config, model, plan.longest_request, sweeping)) as evaluator:
         attempts = plan.attempts
         if config.pairing == "brief":
             attempts = with_brief_solutions(config, evaluator, attempts)

@@ -1,5 +1,6 @@
 """`thinktrim dpo` as a user runs it, on a model that always answers 7 and takes its time."""
 
+import gc
 import json
 import os
 import pickle
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import chdir
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,6 +36,7 @@ from thinktrim.fine_tuning_dpo import fine_tuning
 from thinktrim.fine_tuning_dpo.trainer import PackedTrainer
 from thinktrim.models.adapters import ADAPTER_FILES, learnt_from
 from thinktrim.models.model import read_model
+from thinktrim.models.weights import load_weights
 from thinktrim.regressor.fit import fit
 from thinktrim.regressor.labels import Unmodified
 from thinktrim.report.choice import token_share
@@ -222,10 +225,22 @@ def test_run_sets_dpo_beside_the_policies_on_both_data_sets(with_dpo, thinktrim)
     ]
 
 
+def adapters_sweep(run):
+    return run / "dpo/epochs" / str(read_folder(run / "dpo").facts["chosen"]) / "sweep"
+
+
+def test_the_adapter_and_its_policy_are_judged_on_the_same_traces(with_dpo):
+    trained, fitted = (read_folder(with_dpo / name).facts for name in ("dpo", "dpo_regressor"))
+    (epoch,) = (row for row in trained["checkpoints"] if row["epoch"] == trained["chosen"])
+    assert fitted["calibration"]["full"]["tokens"] == pytest.approx(epoch["tokens"])
+    assert fitted["trained_on"] == read_folder(adapters_sweep(with_dpo)).facts["id"]
+    assert not list(with_dpo.glob("dpo/epochs/*/validation"))
+
+
 def test_the_policy_on_top_is_calibrated_against_the_plain_model_on_unseen_problems(with_dpo):
     swept, fitted = pd.read_parquet(with_dpo / "sweep"), read_folder(with_dpo / "dpo_regressor")
     validation = swept.query("split == 'validation'")
-    assert set(pd.read_parquet(with_dpo / "dpo_sweep")["problem_id"]) == set(
+    assert set(pd.read_parquet(adapters_sweep(with_dpo))["problem_id"]) == set(
         validation["problem_id"]
     )
     calibration = fitted.facts["calibration"][fitted.facts["recommended"]]
@@ -235,7 +250,7 @@ def test_the_policy_on_top_is_calibrated_against_the_plain_model_on_unseen_probl
 
 def test_a_policy_takes_no_credit_for_what_its_adapter_saves(with_dpo, tmp_path):
     config = FitConfig(
-        sweep=with_dpo / "dpo_sweep", out=tmp_path, states=False, max_accuracy_loss=0.5
+        sweep=adapters_sweep(with_dpo), out=tmp_path, states=False, max_accuracy_loss=0.5
     )
     regressor = fit(config, Unmodified(read_folder(with_dpo / "sweep"), 0.9))
     assert regressor.baselines["fixed"].calibration.token_share < 0.7
@@ -277,7 +292,7 @@ def test_an_older_adapter_that_is_unproven_or_longer_is_neither_advised_nor_serv
     with_dpo, thinktrim, change
 ):
     run = read_folder(shutil.copytree(with_dpo, Path("run")))
-    run.record(parts=[part for part in run.facts["parts"] if "dpo_" not in part])
+    run.record(parts=[part for part in run.facts["parts"] if not re.search("dpo[_/]", part)])
     dpo, warning = read_folder(run.path / "dpo"), "The problems were too few to be sure."
     del dpo.facts["confidence"], dpo.facts["against_sweep"]
     dpo.record(checkpoints=[row | change for row in dpo.facts["checkpoints"]], verdict=[warning])
@@ -322,6 +337,20 @@ def test_by_default_it_learns_unasked_what_it_wrote_when_asked_to_be_brief(
     shutil.rmtree(OUT / "brief")
     assert f"brevity {BREVITY}, not Hurry." in refusal(*command, "--brevity", "Hurry.")
     assert not (OUT / "brief").exists()
+
+
+def test_training_leaves_no_weights_to_crowd_the_next_engine(commands, thinktrim, monkeypatch):
+    loaded = []
+
+    def load(*given):
+        network = load_weights(*given)
+        loaded.append(weakref.ref(next(network.parameters())))
+        return network
+
+    monkeypatch.setattr("thinktrim.fine_tuning_dpo.evaluator.load_weights", load)
+    thinktrim(*commands["r1"], "--epochs", 1, "--no-test")
+    gc.collect()
+    assert [weight() for weight in loaded] == [None]
 
 
 def test_the_engine_beside_the_trainer_has_room_for_the_longest_reply(

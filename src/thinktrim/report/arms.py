@@ -133,7 +133,8 @@ def generated_arm(
             if is_on_adapter(fit):
                 on_top = arm.name.lower().replace("full thinking, ", "").replace(", generated", "")
                 arm.name, arm.policy = f"DPO + {on_top}", None  # no --type serves it
-                arm.training_seconds += _dpo_seconds(dpo_behind(folder, folders))
+                # DPO's time has the adapter's sweep in it.
+                arm.training_seconds = _seconds(fit) + _dpo_seconds(dpo_behind(folder, folders))
     elif adapter := folder.facts["model"]["adapter"]:
         arm.name = f"Adapter {Path(adapter).name}"
         if dpo := dpo_behind(folder, folders):

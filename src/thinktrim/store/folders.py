@@ -17,6 +17,7 @@ from thinktrim.tasks import UNRECORDED_TASK
 
 FORMAT = 2
 MANIFEST = "_run.json"  # pandas skips names that start with an underscore
+EPOCH_SWEEP = "sweep"  # in an epoch's folder, where a sweep judged its adapter
 RESUME = "use the same settings to resume it"
 PACKAGES = ("thinktrim", "torch", "transformers", "vllm", "peft", "trl", "flax", "math-verify")
 # Settings that 0.1.0 did not record, at the values that it ran with. These never change.

@@ -56,7 +56,8 @@ def run(config: RunConfig) -> RunResult:
         parts, kinds = [swept, fitted], worth_generating(regressor)
         if second:
             parts.append(out / TRANSFER / "sweep")
-            sweep(swept_alike(config, regressor, parts[-1], data=config.transfer), runtime, second)
+            alike = swept_alike(config, regressor, generated_dir=parts[-1], data=config.transfer)
+            sweep(alike, runtime, second)
         for into, held_out in test_sets.items():
             parts += solve_with(config, runtime, fitted, kinds, held_out, into)
         if config.dpo:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from thinktrim.configs.dpo import DpoConfig
@@ -20,9 +19,7 @@ from thinktrim.regressor.storage import Regressor
 from thinktrim.report.sources import TRANSFER
 from thinktrim.stages.evaluate import evaluate
 from thinktrim.stages.run.policies import solve_with, swept_alike
-from thinktrim.stages.sweep import sweep
-from thinktrim.store.folders import RunFolder, epoch_folder, predates, read_folder
-from thinktrim.store.rollouts import Shards
+from thinktrim.store.folders import EPOCH_SWEEP, RunFolder, epoch_folder, predates, read_folder
 from thinktrim.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -34,7 +31,11 @@ def add_adapter(
     config: RunConfig, task: Task, swept: Path, regressor: Regressor, tests: TestSets, out: Path
 ) -> list[Path]:
     """Returns the folders that it wrote. `regressor` is the unmodified model's."""
-    trained = dpo(_training(config, swept, out / "dpo"))
+    # A sweep of 0.1.0 cut its replies short, so a new one could not be set against it.
+    on_top = config.mean_tokens is None and not predates(swept, "sweep", "signals")
+    # The adapter learns from prompts that name no budget.
+    sweeping = swept_alike(config, regressor, control="forced") if on_top else None
+    trained = dpo(_training(config, swept, out / "dpo"), sweeping)
     assert trained
     parts = [trained.path]
     if not trained.facts["chosen"]:
@@ -49,10 +50,8 @@ def add_adapter(
         if second := tests.get(out / TRANSFER):
             evaluate(scoring, runtime, second)
             parts.append(scoring.out)
-        # A sweep of 0.1.0 cut its replies short, so a new one could not be set against it.
-        if config.mean_tokens is None and not predates(swept, "sweep", "signals"):
-            base = _unmodified(swept, trained)
-            parts += _policy_on_top(config, runtime, trained, base, regressor, tests)
+        if on_top:
+            parts += _policy_on_top(config, runtime, trained, _unmodified(swept, trained), tests)
     return parts
 
 
@@ -77,20 +76,12 @@ def _unmodified(swept: Path, trained: RunFolder) -> Unmodified:
 
 
 def _policy_on_top(
-    config: RunConfig,
-    runtime: Runtime,
-    trained: RunFolder,
-    base: Unmodified,
-    regressor: Regressor,
-    tests: TestSets,
+    config: RunConfig, runtime: Runtime, trained: RunFolder, base: Unmodified, tests: TestSets
 ) -> list[Path]:
-    """Only DPO's validation problems can calibrate it: the adapter has seen the others solved."""
+    """It is calibrated on the traces that judged the adapter, so the two share one risk."""
     log.info("Fitting a policy on top of the adapter.")
-    judged = read_folder(epoch_folder(trained.path, trained.facts["chosen"]) / "validation")
-    problems = [replace(problem, split="train") for problem in Shards(judged).problems()]
-    swept, fitted = (trained.path.with_name(f"dpo_{name}") for name in ("sweep", "regressor"))
-    # The adapter learnt from prompts that name no budget.
-    sweep(swept_alike(config, regressor, swept, control="forced"), runtime, problems)
+    swept = epoch_folder(trained.path, trained.facts["chosen"]) / EPOCH_SWEEP
+    fitted = trained.path.with_name("dpo_regressor")
     best = fit(config.to(FitConfig, sweep=swept, out=fitted), base).recommended
     parts = [swept, fitted]
     if best != "full":

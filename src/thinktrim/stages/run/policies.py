@@ -38,8 +38,6 @@ def solve_with(
     return folders
 
 
-def swept_alike(config: RunConfig, regressor: Regressor, out: Path, **changes: Any) -> SweepConfig:
+def swept_alike(config: RunConfig, regressor: Regressor, **changes: Any) -> SweepConfig:
     budgets, every = tuple(regressor.budgets), regressor.settings["every"]
-    return config.to(
-        SweepConfig, budgets=budgets, max_budget=None, every=every, generated_dir=out, **changes
-    )
+    return config.to(SweepConfig, budgets=budgets, max_budget=None, every=every, **changes)
