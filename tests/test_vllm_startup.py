@@ -1,5 +1,6 @@
 """Starting and closing vLLM in this process. It needs a GPU."""
 
+import gc
 import subprocess
 import sys
 import weakref
@@ -27,12 +28,12 @@ def test_smollm3_starts_on_fused_layers_with_no_second_python(tiny, tmp_path, mo
 
 
 def test_a_closed_engine_frees_its_weights_and_the_next_one_draws_alike(tiny):
-    drawn = []
+    drawn, thresholds = [], gc.get_threshold()
     for _ in range(2):
         engine = running(tiny(), cramped_vllm).engine
         (weight,) = engine.llm.apply_model(lambda served: weakref.ref(next(served.parameters())))
         complete(engine, [request := Request([5, 6, 7], 40, GREEDY, 0)])
         drawn.append(request.ids)
         engine.close()
-        assert weight() is None
+        assert weight() is None and gc.get_threshold() == thresholds
     assert drawn[0] == drawn[1]

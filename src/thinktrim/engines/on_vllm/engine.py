@@ -15,7 +15,7 @@ from thinktrim.engines.on_vllm.isolation import transformers_classes_kept
 from thinktrim.engines.on_vllm.multi_step import MultiStepDecode
 from thinktrim.engines.on_vllm.settings import MAX_REQUESTS, prepare, sampling_params, starting
 from thinktrim.engines.on_vllm.speculation import DraftSchedule
-from thinktrim.engines.on_vllm.startup import quick_start
+from thinktrim.engines.on_vllm.startup import collect_rarely, quick_start
 from thinktrim.models.markers import Markers
 from thinktrim.models.weights import best_device, describe
 
@@ -45,6 +45,7 @@ class VllmEngine:
             "async_scheduling": False,  # `step` overlaps the host and the GPU itself
             "max_num_batched_tokens": PLAN_TOKENS,
         }
+        self.collect_as_usual = collect_rarely()
         with starting(ValueError), quick_start(), transformers_classes_kept():
             from vllm import LLM
 
@@ -147,6 +148,7 @@ class VllmEngine:
         # Its CUDA graphs' memory pool dies with it, and a later engine here would be given that.
         type(current_platform)._global_graph_pool = None
         del self.core, self.scheduler, self.executor, self.llm
+        self.collect_as_usual()
         gc.collect()
         torch.cuda.empty_cache()
 
