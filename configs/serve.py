@@ -51,9 +51,6 @@ class ServeConfig(LoadConfig):
     The model, the prompt and the sampling default to those of the run.
     """
 
-    speculate: bool = option(
-        False, "verify n-gram drafts; a reply's timing then shows what other clients have written"
-    )
     cache_gib: float | None = option(
         None, "a fixed size for vLLM's cache, for a GPU that others share", within=(0.01, inf)
     )

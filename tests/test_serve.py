@@ -65,17 +65,9 @@ def server(request, tiny, tmp_path_factory):
     engine, model = engine_and_model(request.param, tiny)
     fit_folder(run / "regressor", model, reply_tokens=100)
     for_vllm = {"gpu_memory_utilization": 0.05, "cache_gib": 0.1, "tool_call_parser": "hermes"}
-    for_vllm["speculate"] = request.param == "vllm"
     with serving(run, engine=engine, max_prompt_tokens=400, **for_vllm) as server:
         server.engine = engine
         yield server
-
-
-def test_clients_share_no_drafts_unless_that_is_asked_for(tiny, tmp_path):
-    fit_folder(tmp_path / "regressor", tiny())
-    for asked in ({}, {"speculate": True}):
-        model = open_run(ServeConfig(run=tmp_path, **asked)).thinker.model
-        assert model.config.speculate == bool(asked)
 
 
 @pytest.mark.parametrize(

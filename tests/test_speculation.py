@@ -107,18 +107,28 @@ def test_drafts_are_verified_only_where_they_pay():
     assert schedule.drafts(rows=600, cached=600 * 2000) == 0
 
 
+def on_device(*lists):
+    return (torch.tensor(each, device=best_device()) for each in lists)
+
+
 @pytest.fixture
-def propose():
-    """`propose(seed, inputs, drawn)` is one step of a request, and returns its three drafts."""
+def drafter(request):
     pytest.importorskip("triton")
-    from thinktrim.engines.on_vllm.drafter import NgramDrafter
+    from thinktrim.engines.on_vllm.drafter import NgramDrafter, PrivateDrafter
 
-    drafter = NgramDrafter(slots=8, drafts=3, device=best_device())
+    kind = PrivateDrafter if getattr(request, "param", None) == "private" else NgramDrafter
+    return kind(slots=8, drafts=3, device=best_device())
 
-    def step(seed, inputs, drawn, rejected=0):
-        batch = [seed], range(8), inputs, [0, len(inputs)], [drawn], [rejected]
-        drafter.propose(*(torch.tensor(each, device=best_device()) for each in batch))
-        return drafter.drafts[seed].tolist()
+
+@pytest.fixture
+def propose(drafter):
+    """`propose(slot, inputs, drawn)` is one step of a request, and returns its three drafts."""
+    from thinktrim.engines.on_vllm.drafter import Step
+
+    def step(slot, inputs, drawn, rejected=0, seeds=range(8)):
+        forward = Step(*on_device(inputs, [0, len(inputs)], [drawn], [rejected]))
+        drafter.propose(*on_device([slot], seeds), forward)
+        return drafter.drafts[slot].tolist()
 
     return step
 
@@ -140,6 +150,20 @@ def test_the_kernel_goes_on_from_the_last_step_without_its_rejected_drafts(propo
     assert propose(0, [6, 7, 7, 7], [3, 9, 9, 9], rejected=3) == [4, 5, 6]
 
 
+@pytest.mark.parametrize("drafter", ["private"], indirect=True)
+def test_a_server_drafts_from_a_replys_own_requests_alone(drafter, propose):
+    def first_step(slot, secret, inputs, drawn):
+        drafter.admit(*on_device([slot], [secret]))
+        return propose(slot, inputs, drawn, seeds=[42] * 8)
+
+    ours, theirs = 2**62 + 1, 2**62 + 2
+    first_step(0, ours, [1, 2, 3, 4, 5], [6])
+    assert first_step(1, ours, [9, 1], [2]) == [3, 4, 5]
+    # It has the same seed, and a slot whose last token was 5.
+    assert first_step(0, theirs, [7, 1], [2]) == [0, 0, 0]
+    assert propose(0, [2], [5]) == [0, 0, 0]
+
+
 @needs_vllm
 def test_drafts_change_neither_draws_nor_states_in_vllms_server(tiny, tmp_path, monkeypatch):
     from thinktrim.engines.on_vllm.server import Follower
@@ -156,13 +180,21 @@ def test_drafts_change_neither_draws_nor_states_in_vllms_server(tiny, tmp_path, 
         ask(server, max_tokens=1)
         model = server.service.thinker.model
         prompts = [model.prompter.problem(problem.text) for problem in PROBLEMS]
-        for _ in range(2):  # the first round teaches the drafter a random model's traces
+
+        def generate(parents):
             accepted.clear()
             requests = [
-                Request(p, 70, Sampling(), i, states_every=13) for i, p in enumerate(prompts)
+                Request(prompt, 70, Sampling(), seed, states_every=13, parent=parent)
+                for seed, (prompt, parent) in enumerate(zip(prompts, parents, strict=True))
             ]
             runs = map(server.backend.run, requests)
             for run in [asyncio.run_coroutine_threadsafe(run, server.loop) for run in runs]:
                 run.result(60)
-    assert sum(accepted) > 0.2 * sum(len(request.ids) for request in requests)
+            return requests, sum(accepted) / sum(len(request.ids) for request in requests)
+
+        # A random model's trace can be drafted only from an earlier copy of it.
+        firsts, _ = generate([None] * len(prompts))
+        _, by_strangers = generate([None] * len(prompts))
+        requests, by_children = generate(firsts)
+    assert by_children > max(0.2, 2 * by_strangers)
     assert_as_plain_decoding(requests, model)

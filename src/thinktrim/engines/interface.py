@@ -53,7 +53,7 @@ class Request:
 
     ids: list[int] = field(default_factory=list)  # an end token included
     signals: Signals = field(default_factory=Signals)
-    cache: Any = None  # the engine's KV cache, for requests that name this one as their parent
+    cache: Any = None  # the engine's, such as a KV cache, for requests that name this as parent
 
     def __post_init__(self) -> None:
         self.given = len(self.ids)

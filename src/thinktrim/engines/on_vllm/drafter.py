@@ -5,6 +5,8 @@ its last 1, 2, 4 and 8 tokens, in requests with its seed and in all requests. Ro
 the table, which can only change a guess.
 """
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -18,30 +20,49 @@ MOST_VOTES = tl.constexpr(7)
 CONTESTED = tl.constexpr(1 << 27)
 
 
+class Step(NamedTuple):
+    """A forward pass. A row's inputs run from its start to the next row's.
+
+    The last `rejected` of them do not count, nor do that many of the tokens `drawn` for it.
+    """
+
+    inputs: torch.Tensor
+    starts: torch.Tensor
+    drawn: torch.Tensor
+    rejected: torch.Tensor
+
+
 class NgramDrafter:
+    private = False
+
     def __init__(self, slots: int, drafts: int, device: torch.device) -> None:
         self.table = torch.zeros(ENTRIES, dtype=torch.long, device=device)
         self.contexts = torch.zeros(slots, LANES.value, dtype=torch.long, device=device)
         self.drafts = torch.zeros(slots, drafts, dtype=torch.long, device=device)
 
-    def propose(
-        self,
-        slots: torch.Tensor,
-        seeds: torch.Tensor,
-        inputs: torch.Tensor,
-        starts: torch.Tensor,
-        drawn: torch.Tensor,
-        rejected: torch.Tensor,
-    ) -> None:
-        """Learns from a forward pass, and writes its rows' `drafts`. Seeds are indexed by slot.
-
-        A row's inputs run from its start to the next row's. The last `rejected` of them do not
-        count, nor do that many of the tokens `drawn` for it.
-        """
+    def propose(self, slots: torch.Tensor, seeds: torch.Tensor, step: Step) -> None:
+        """Learns from a forward pass, and writes its rows' `drafts`. Seeds are indexed by slot."""
         state = self.table, self.contexts, self.drafts
-        sizes = drawn.shape[1], self.drafts.shape[1], len(self.table)
-        batch = slots, seeds, inputs, starts, drawn, rejected
-        _propose[(len(slots),)](*state, *batch, *sizes, num_warps=1)
+        sizes = step.drawn.shape[1], self.drafts.shape[1], len(self.table)
+        _propose[(len(slots),)](*state, slots, seeds, *step, *sizes, int(self.private), num_warps=1)
+
+
+class PrivateDrafter(NgramDrafter):
+    """Drafts only from requests with the same secret, so one reply's speed betrays no other."""
+
+    private = True
+
+    def __init__(self, slots: int, drafts: int, device: torch.device) -> None:
+        super().__init__(slots, drafts, device)
+        self.secrets = torch.zeros(slots, dtype=torch.long, device=device)
+
+    def admit(self, slots: torch.Tensor, secrets: torch.Tensor) -> None:
+        self.secrets.index_copy_(0, slots, secrets)
+        self.contexts.index_fill_(0, slots, 0)
+
+    def propose(self, slots: torch.Tensor, seeds: torch.Tensor, step: Step) -> None:
+        """Clients choose their seeds, and many choose the same."""
+        super().propose(slots, self.secrets, step)
 
 
 @triton.jit(do_not_specialize=["width"])
@@ -58,10 +79,11 @@ def _propose(
     width: tl.tensor,
     DRAFTS: tl.constexpr,
     ENTRIES: tl.constexpr,
+    PRIVATE: tl.constexpr,
 ) -> None:
     row, lanes = tl.program_id(0), tl.arange(0, LANES)
     slot, dropped = tl.load(slots + row), tl.load(rejected + row)
-    own, shifts = lanes % 2, 64 >> (lanes // 2)
+    own, shifts = (lanes | PRIVATE) % 2, 64 >> (lanes // 2)
     salts = _mix(own * _mix(tl.load(seeds + slot)) + lanes)
     context = tl.load(contexts + slot * LANES + lanes)
 

@@ -5,7 +5,7 @@ from typing import Any
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
 from thinktrim.engines.on_vllm.settings import extra_arg
-from thinktrim.engines.on_vllm.speculation import DraftSchedule
+from thinktrim.engines.on_vllm.speculation import TOKENS_A_PRIVATE_STEP, DraftSchedule
 
 ADMIT_EVERY = 8  # steps
 
@@ -42,7 +42,7 @@ class SpeculativeScheduler(GroupingScheduler):
         if any(each.is_prefill_chunk or not extra_arg(each, "terms") for each in self.running):
             return 0
         lengths = [each.num_computed_tokens + 1 for each in self.running]
-        drafts = self.speculation.drafts(len(lengths), sum(lengths))
+        drafts = self.speculation.drafts(len(lengths), sum(lengths), TOKENS_A_PRIVATE_STEP)
         return drafts if max(lengths) + drafts < self.max_model_len else 0
 
     def make_spec_decoding_stats(self, *_: Any, **__: Any) -> None:

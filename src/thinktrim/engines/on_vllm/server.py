@@ -16,6 +16,7 @@ from thinktrim.configs.serve import ServeConfig
 from thinktrim.engines.interface import Request, Signals
 from thinktrim.engines.on_vllm import routes
 from thinktrim.engines.on_vllm.settings import prepare, sampling_params, starting
+from thinktrim.engines.on_vllm.speculation import new_secret
 from thinktrim.models.markers import Markers
 from thinktrim.models.model import Model
 
@@ -114,6 +115,9 @@ class VllmBackend:
             output_kind=RequestOutputKind.FINAL_ONLY,
             skip_clone=True,
         )
+        # The requests of one reply share their drafts.
+        secret = (request.parent and request.parent.cache) or new_secret()
+        sampling.extra_args["secret"] = request.cache = secret
         name, prompt = str(next(self.numbers)), tokens_input(request.prompt + request.ids)
         inputs = self.llm.input_processor
         inner = inputs.process_inputs(name, prompt, sampling, ("generate",), lora_request=self.lora)

@@ -4,11 +4,14 @@ vLLM's model runner takes drafts with any plan. vLLM's own speculative decoding 
 this runner it has no n-gram drafter.
 """
 
+import secrets
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 DRAFTS = {16: 7, 32: 5, 64: 3, 128: 2, 512: 1}  # for each row, in batches of up to so many rows
 TOKENS_A_STEP = (1, 1.4, 1.6, 1.65, 1.7, 1.75, 1.75, 1.75)  # by drafts, on replayed traces
+TOKENS_A_PRIVATE_STEP = (1, 1.27, 1.38, 1.42, 1.44, 1.45, 1.46, 1.46)  # from a trace's own n-grams
 FREE_TOKENS = 200  # a step's matrix products take as long for these as the weights take to read
 
 
@@ -25,14 +28,19 @@ class DraftSchedule:
     def most(self, rows: int) -> int:
         return next((drafts for size, drafts in self.graphs.items() if rows <= size), 0)
 
-    def drafts(self, rows: int, cached: int) -> int:
+    def drafts(self, rows: int, cached: int, gains: Sequence[float] = TOKENS_A_STEP) -> int:
         """None where they would cost more than they save: in a large batch of short rows."""
 
         def cost(drafts: int) -> float:
             products = self.weights * max(1, rows * (1 + drafts) / FREE_TOKENS)
-            return (cached + products) / TOKENS_A_STEP[drafts]
+            return (cached + products) / gains[drafts]
 
         return min(0, self.most(rows), key=cost)
+
+
+def new_secret() -> int:
+    """For `PrivateDrafter`."""
+    return secrets.randbits(63)
 
 
 def prepare_drafting(runner: Any) -> None:

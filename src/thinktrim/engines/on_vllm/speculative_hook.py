@@ -7,22 +7,26 @@ long as they equal its drafts gets the tokens of plain decoding, whatever the dr
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
-from thinktrim.engines.on_vllm.drafter import NgramDrafter
+from thinktrim.engines.on_vllm.drafter import NgramDrafter, PrivateDrafter, Step
 from thinktrim.engines.on_vllm.hook import RunnerHook, ServingHook
-from thinktrim.engines.on_vllm.speculation import DraftSchedule
-from thinktrim.engines.signals import HostCopy
+from thinktrim.engines.on_vllm.settings import extra_arg
+from thinktrim.engines.on_vllm.speculation import DraftSchedule, new_secret
+from thinktrim.engines.signals import HostCopy, to_device
 from thinktrim.models.markers import Markers
 
 
 class SpeculativeHook(RunnerHook):
     """In a step, all rows have the same number of drafts."""
 
+    drafter_class = NgramDrafter
+
     def __init__(self, runner: Any, markers: Markers, middle: torch.Tensor) -> None:
         super().__init__(runner, markers, middle)
         drafts = DraftSchedule.of(runner.vllm_config).most(rows=1)
-        self.drafter = NgramDrafter(runner.max_num_reqs, drafts, runner.device)
+        self.drafter = self.drafter_class(runner.max_num_reqs, drafts, runner.device)
         runner.req_states.draft_tokens, runner.decode_query_len = self.drafter.drafts, 1 + drafts
         self.stock_lora_inputs = runner.lora_state.make_lora_inputs
         runner.lora_state.make_lora_inputs = self.lora_inputs
@@ -45,14 +49,9 @@ class SpeculativeHook(RunnerHook):
             output = self._verify(hidden[: batch.num_tokens], batch)
         else:
             output, *_ = super().sample(hidden, batch, grammar)
-        self.drafter.propose(
-            batch.idx_mapping,
-            self.runner.sampler.sampling_states.seeds.gpu,
-            batch.input_ids,
-            batch.query_start_loc,
-            output.sampled_token_ids,
-            output.num_rejected,
-        )
+        drawn = output.sampled_token_ids
+        step = Step(batch.input_ids, batch.query_start_loc, drawn, output.num_rejected)
+        self.drafter.propose(batch.idx_mapping, self.runner.sampler.sampling_states.seeds.gpu, step)
         return output, output.num_sampled, output.num_rejected
 
     def _verify(self, states: torch.Tensor, batch: Any) -> Any:
@@ -77,3 +76,13 @@ class SpeculativeHook(RunnerHook):
 
 class SpeculativeServingHook(ServingHook, SpeculativeHook):
     """A server's. Its scheduler gives no drafts in a step that has a request with no terms."""
+
+    drafter_class = PrivateDrafter
+    drafter: PrivateDrafter
+
+    def add_requests(self, scheduled: Any) -> None:
+        super().add_requests(scheduled)
+        if arrivals := scheduled.scheduled_new_reqs:
+            slots = [self.runner.req_states.req_id_to_index[new.req_id] for new in arrivals]
+            secrets = [extra_arg(new, "secret") or new_secret() for new in arrivals]
+            self.drafter.admit(*to_device(np.array([slots, secrets]), self.runner.device))
