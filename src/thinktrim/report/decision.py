@@ -68,7 +68,7 @@ def _served(run: RunFolder, folders: list[RunFolder]) -> Path:
 
 def _tokens(section: Section, arm: Arm) -> Figure:
     tested, base = section.scores[arm], section.scores[section.base]
-    basis = f"{tested.tokens.value:,.0f} a problem, against {base.tokens.value:,.0f}"
+    basis = f"{tested.tokens.value:,.0f} per problem, against {base.tokens.value:,.0f}"
     saving = tested.saving.value
     return Figure(f"{abs(saving):.0%}", f"{'fewer' if saving >= 0 else 'more'} tokens", basis)
 
@@ -101,7 +101,7 @@ def _loss(section: Section, arm: Arm) -> Figure:
 
 def _promise(section: Section, arm: Arm, run: RunFolder) -> str:
     if (allowed := arm.allowed_loss) is None:
-        return f"about {run.settings['mean_tokens']:,g} tokens a problem, and none on accuracy."
+        return f"about {run.settings['mean_tokens']:,g} tokens per problem, and none on accuracy."
     confidence = (run.settings | run.facts).get("confidence", CONFIDENCE)
     limit = f"it loses at most {points(allowed)} of accuracy"
     if arm.promises_changes:

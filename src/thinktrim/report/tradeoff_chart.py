@@ -132,7 +132,7 @@ def _plot(
             (above,), (below,) = section.loss(arm).whiskers
             axes.plot([x, x], [y - below, y + above], "_-", color=colour, linewidth=1.2)
     quality = "Answers unchanged" if section.counts_changes else "Accuracy"
-    axes.set(xlabel="Mean tokens a problem", ylabel=quality)
+    axes.set(xlabel="Mean tokens per problem", ylabel=quality)
     axes.xaxis.set(
         major_locator=MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]),
         major_formatter=StrMethodFormatter("{x:,g}"),
