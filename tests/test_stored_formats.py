@@ -1,4 +1,4 @@
-"""Files of format 1, which every later release must go on opening. See fixtures/README.md."""
+"""Files of each format, which every later release must go on opening. See fixtures/README.md."""
 
 import json
 import shutil
@@ -12,8 +12,9 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from tests.fixtures.make import DISTILL, MODEL, SWEEP
+from tests.fixtures.make import DISTILL, FIRST, MODEL, RUN
 from tests.servers import serving, whole
+from thinktrim import load
 from thinktrim.configs.evaluate import EvaluateConfig
 from thinktrim.configs.fit import TargetConfig
 from thinktrim.generation.runtime import Runtime
@@ -24,12 +25,17 @@ from thinktrim.stages.evaluate import evaluate
 from thinktrim.store.folders import read_folder
 from thinktrim.store.rollouts import ROLLOUTS, STATES, Shards
 
-STORED = Path(__file__).parent / "fixtures" / "format_1"
+SWEEP = f"sweep {MODEL} --data problems.jsonl --budgets 4 8 16 --every 4 --batch 4 --out sweep"
+format_2 = pytest.mark.parametrize("in_a_copy", [2], indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path, dirs_exist_ok=True))
+def in_a_copy(request, tmp_path, monkeypatch):
+    """Of format 1, unless a test names another."""
+    stored = FIRST.with_name(f"format_{getattr(request, 'param', 1)}")
+    shutil.copytree(FIRST / "model", tmp_path / "model")
+    shutil.copy(FIRST / "problems.jsonl", tmp_path)
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path, dirs_exist_ok=True))
 
 
 def shards(folder="sweep"):
@@ -106,7 +112,11 @@ def test_the_regressor_is_served(kind):
     assert min(reply.thinking for reply in replies) < 16
 
 
-@pytest.mark.parametrize("adapter", ["distill/checkpoint-2", "dpo"])
+@pytest.mark.parametrize(
+    ("in_a_copy", "adapter"),
+    [(1, "distill/checkpoint-2"), (1, "dpo"), (2, "distill/checkpoint-2"), (2, "run/dpo")],
+    indirect=["in_a_copy"],
+)
 def test_an_adapter_loads_whole_and_is_evaluated(thinktrim, adapter):
     network = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained("model"), adapter)
     loaded = get_peft_model_state_dict(network, save_embedding_layers=False)
@@ -115,6 +125,7 @@ def test_an_adapter_loads_whole_and_is_evaluated(thinktrim, adapter):
     assert "4 problems" in thinktrim("evaluate", "--adapter", adapter, *flags).out
 
 
+@pytest.mark.parametrize("in_a_copy", [1, 2], indirect=True)
 def test_the_checkpoint_resumes_as_its_run_went_on(thinktrim):
     progress = Path("distill/progress.json")
     unbroken = json.loads(progress.read_text())["steps"]
@@ -124,3 +135,42 @@ def test_the_checkpoint_resumes_as_its_run_went_on(thinktrim):
     assert resumed[3]["seconds"] != unbroken[3]["seconds"]
     losses = [[step["loss"] for step in steps] for steps in (resumed, unbroken)]
     np.testing.assert_allclose(*losses, rtol=0.01)
+
+
+@format_2
+def test_the_run_is_reported_whole_and_has_nothing_left_to_do(thinktrim):
+    stored = {path: path.read_bytes() for path in Path("run").rglob("*.parquet")}
+    thinktrim(*RUN.split())
+    assert {path: path.read_bytes() for path in Path("run").rglob("*.parquet")} == stored
+    (data_set,) = json.loads(Path("run/summary.json").read_text())["data_sets"]
+    tokens = {arm["name"]: arm["tokens"]["value"] for arm in data_set["arms"]}
+    for name, folder in {
+        "Dynamic policy": "dynamic_regressor_results",
+        "DPO": "dpo/epochs/1/test",
+        "DPO + no thinking": "no-thinking_dpo_regressor_results",
+    }.items():
+        assert tokens[name] == pytest.approx(
+            pd.read_parquet(f"run/{folder}")["total_tokens"].mean()
+        )
+
+
+@format_2
+@pytest.mark.parametrize("kind", ["static", "dynamic"])
+def test_the_runs_policies_stop_where_they_did(thinktrim, kind):
+    thinktrim(
+        "solve", *MODEL.split(), "--regressor", "run/regressor", "--type", kind, "--out", kind
+    )
+    columns = ["problem_id", "budget", "thinking_tokens", "ended"]
+    now, then = (shards(path).rollouts() for path in (kind, f"run/{kind}_regressor_results"))
+    pd.testing.assert_frame_equal(now[columns], then[columns])
+    full = shards("run/sweep").full_rollouts()
+    assert now["thinking_tokens"].mean() < 0.7 * full["thinking_tokens"].mean()
+
+
+@format_2
+def test_the_runs_sweep_is_fitted_again_and_served(thinktrim):
+    thinktrim("fit", "--sweep", "run/sweep", "--max-accuracy-loss", 0.5, "--out", "again")
+    assert load_regressor(Path("again/regressor.pkl")).dynamic.signals == ["window", "token_scores"]
+    for run in ("run", "run/dpo_regressor", "again"):
+        with load(run, engine="transformers") as model:
+            assert model.generate(["What is 7 + 1 - 1?"], seed=0)[0].answer == "7"
