@@ -1,6 +1,7 @@
 """Detects collapse: the teacher shares the student's weights, so both can degrade together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def measure(
         }
         for index, ids in enumerate(completions)
     ]
-    with Judge(prompter.task) as judge:
+    with Judge(replace(prompter.task, language=language.short_code)) as judge:
         judge.grade(rows, {f"{index:09}": gold for index, gold in enumerate(golds)})
     scores = problem_scores(pd.DataFrame(rows), language)
     return scores.astype(object).where(scores.notna(), None).to_dict("list")

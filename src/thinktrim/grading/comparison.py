@@ -12,6 +12,7 @@ from thinktrim.grading.conditions import (
     with_gold_letters,
     without_declaring_verbs,
 )
+from thinktrim.grading.locales import as_one_number
 from thinktrim.grading.measures import same_measure
 from thinktrim.grading.notation import WORD, normalise
 from thinktrim.grading.numbers import read_number, rounds_to
@@ -43,9 +44,10 @@ class Comparison:
     algebra: Callable[[str, str], bool]  # compares two single expressions or relations
 
     def accepts(self, answer: str, gold: str) -> bool:
-        answer = normalise(answer)
-        golds = filter(None, map(normalise, allowed_answers(gold)))
-        return any(self._same_statement(answer, allowed) for allowed in golds)
+        golds = list(filter(None, map(normalise, allowed_answers(gold))))
+        if all(read_number(quantity(allowed).value) is not None for allowed in golds):
+            answer = as_one_number(answer)
+        return any(self._same_statement(normalise(answer), allowed) for allowed in golds)
 
     def _same_statement(self, answer: str, gold: str) -> bool:
         if answer == gold:

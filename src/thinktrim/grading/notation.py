@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from unicodedata import category, name, normalize
 
-from thinktrim.grading.words import CONJUNCTIONS, COPULAS, QUALIFIERS, SCALES, UNITS
+from thinktrim.grading.words import CONJUNCTIONS, COPULAS, QUALIFIERS, SCALES, UNITS, is_unspaced
 
 
 def _characters(*categories: str) -> str:
@@ -120,14 +120,15 @@ _ROWS = re.compile(  # an array with no words in it is a matrix
     r"(?:\\\{ ?)?\\begin\{(aligned|align\*?|gathered|cases|array(?=.*\\text))\}(?:\{[lcr]+\})?"
     r"(.*?)\\end\{\1\}"
 )
-# Chinese and Thai put no space between words, so those that change a value are cut out.
-_UNSPACED = [word for word in (*UNITS, *SCALES, *QUALIFIERS) if word >= "\u0e00"]
+# Where words have no space between them, those that change a value are cut out.
+_UNSPACED = [word for word in (*UNITS, *SCALES, *QUALIFIERS) if is_unspaced(word)]
 _UNSPACED_WORD = re.compile("|".join(sorted(_UNSPACED, key=len, reverse=True)))
 _THOUSANDS = re.compile(r"(?<![\d.^_])(?<!\d,)[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*(?!,?\d)")
 
 
 @lru_cache(maxsize=4096)
 def normalise(text: str) -> str:
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
     text = re.sub("[⁻⁰¹²³⁴-⁹]+", r"^{\g<0>}", text)
     text = re.sub("[₀-₉]+", r"_{\g<0>}", text)
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)

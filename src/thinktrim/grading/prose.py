@@ -25,7 +25,7 @@ _RESTATEMENT = re.compile(r",(?:\\text\{that\}\\text\{is\}|\\text\{namely\}|i\.e
 _WORD = any_word()
 _LEADING = re.compile(rf"(?:-?{_WORD}(?:'\\text\{{s\}}|'s|[,:]|\.(?!\d)|a(?={_WORD}))?)*")
 _TRAILING = re.compile(
-    rf"\(?{_WORD}(?:{_WORD}|\^\{{-?[123]\}}|[/.'()]|\\cdot|[a-z](?={_WORD})|(?<=/)[hs])*+!?$"
+    rf"\(?{_WORD}(?:{_WORD}|\^\{{-?[123]\}}|[/.'()]|\\cdot|[a-z](?='?{_WORD})|(?<=/)[hs])*+!?$"
 )
 _BASE = re.compile(r"(\d|[\dA-F]{2,}|\([\dA-F]+\))_\{?\(?(\d+)\)?\}?")
 

@@ -26,13 +26,15 @@ UNITS = {
 SCALES = {
     **dict.fromkeys(["hundred", "mia", "百", "ร้อย"], 10**2),
     **dict.fromkeys(["thousand", "elfu", "mille", "тысяч", "тысячи", "тыс", "千", "พัน"], 10**3),
+    **dict.fromkeys(["mil", "tausend", "হাজার", "వేల", "వేలు"], 10**3),
     **dict.fromkeys(["万", "萬", "만", "หมื่น"], 10**4),
-    **dict.fromkeys(["lakh", "lakhs", "laki", "लाख", "แสน"], 10**5),
+    **dict.fromkeys(["lakh", "lakhs", "laki", "लाख", "লাখ", "లక్ష", "లక్షలు", "แสน"], 10**5),
     **dict.fromkeys(["million", "milioni", "миллион", "миллиона", "миллионов"], 10**6),
-    **dict.fromkeys(["млн", "ล้าน"], 10**6),
+    **dict.fromkeys(["millions", "millionen", "millón", "millones", "млн", "ล้าน"], 10**6),
     **dict.fromkeys(["crore", "crores", "करोड़"], 10**7),
     **dict.fromkeys(["亿", "億"], 10**8),
     **dict.fromkeys(["billion", "bilioni", "milliard", "milliards", "млрд"], 10**9),
+    **dict.fromkeys(["milliarde", "milliarden"], 10**9),
     **dict.fromkeys(["trillion", "trilioni"], 10**12),
 }
 
@@ -49,14 +51,16 @@ _HEDGES = """
     no not never cannot isn don neither nor wrong incorrect false if unless otherwise
     maybe perhaps possibly might could guess assume suppose
     si sio siyo hapana ikiwa labda huenda
+    pas nicht kein keine vielleicht quizás не нет নয় కాదు ไม่ 不是 ない ません
 """
 _MODIFIERS = """
     than least most over under above below between beyond exceeds up except when negative minus
     plus times twice double half halves third thirds quarter fourths fifths tenths hundredths
-    dozen hundreds thousands millions billions cubed factorial root power mod modulo multiple
+    dozen hundreds thousands billions cubed factorial root power mod modulo multiple
     divisible infinity undefined
     zaidi chini angalau kati hasi nusu robo
-    moins ou или более менее больше меньше หรือ กว่า 以上 以下 或 多 半 倍
+    moins ou entre oder als mindestens höchstens zwischen menos más
+    или более менее больше меньше หรือ กว่า 以上 以下 或 多 半 倍
 """
 HEDGES = frozenset(_HEDGES.split())  # a sentence with one of these commits to nothing
 QUALIFIERS = HEDGES.union(_MODIFIERS.split())  # beside a value, these are never dropped
@@ -89,6 +93,11 @@ DOMAINS = {
 CONJUNCTIONS = ("and", "or", "na", "au")
 COPULAS = ("is", "are", "was", "be", "equals", "ni")
 YES_NO = {"yes": True, "ndiyo": True, "ndio": True, "no": False, "hapana": False}
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether it is of a script, such as Thai or Chinese, that puts no space between words."""
+    return word >= "\u0e00"
 
 
 def words_of(text: str) -> set[str]:

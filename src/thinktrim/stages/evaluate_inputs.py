@@ -42,8 +42,10 @@ def read_inputs(config: EvaluateConfig) -> tuple[EvaluateConfig, Model, list[Pro
             f"--language asks for mathematics, and the task is {task.name}; give --task math, or"
             " an --instruction in the language."
         )
+    if language := asked_language(config):
+        task = replace(task, language=language.short_code)
     model = read_model(config, task)
-    return config, model.within(config.max_model_len) if config.language else model, problems
+    return config, model.within(config.max_model_len) if language else model, problems
 
 
 def asked_language(config: EvaluateConfig) -> Language | None:

@@ -38,7 +38,7 @@ def recorded_task(settings: Mapping[str, Any], given: TaskConfig | None = None) 
                 f"The run was made with {flag(name)} {value or ''!r}, and its results hold only for"
                 " that; drop the flag, or sweep again with it."
             )
-    return named_task(given.to(TaskConfig, **prompts))
+    return replace(named_task(given.to(TaskConfig, **prompts)), language=settings.get("short_code"))
 
 
 @cache

@@ -8,6 +8,7 @@ from typing import Any
 from thinktrim.grading import Grader, Verdict
 from thinktrim.grading.answers import final_answer
 from thinktrim.grading.boxes import BOX, FINAL_ANSWER, last_box, read_box
+from thinktrim.grading.locales import answer_in
 from thinktrim.grading.tags import CLOSE
 from thinktrim.tasks.task import Task
 
@@ -34,7 +35,7 @@ class Math(Task):
         return forced.count("}") >= forced.count("{")
 
     def extract(self, reply: str) -> str | None:
-        return final_answer(reply)
+        return answer_in(self.language, reply) if self.language else final_answer(reply)
 
     def state(self, answer: str) -> str:
         return f"{self.lead.lstrip()}{answer}}}"

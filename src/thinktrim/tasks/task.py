@@ -21,6 +21,7 @@ class Task(ABC):
     instruction: str
     system: str | None = None
     grader: UserGrader | None = None  # with one, a problem's gold is its row, as JSON
+    language: str | None = None  # the ISO 639-1 code of the replies', where one is asked for
 
     @abstractmethod
     def gold(self, cell: Any) -> str:
