@@ -2,7 +2,7 @@ name: thinktrim
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.14
   - pip
   - pip:
       - -r requirements.txt
