@@ -9,6 +9,7 @@ from thinktrim.configs.fit import CONFIDENCE
 
 RESAMPLES = 2000
 RESAMPLES_PAST_BOUND = 400  # so a higher confidence takes more resamples
+VALUES_AT_ONCE = 2**16  # resampled, which keeps them in the processor's cache
 LEVEL = 0.95
 
 
@@ -42,7 +43,9 @@ class Estimate:
 def resampled_means(values: np.ndarray) -> np.ndarray:
     """A row a resample. The draws depend only on the count, which pairs up separate calls."""
     rng, count = np.random.default_rng(0), len(values)
-    return np.stack([values[rng.integers(count, size=count)].mean(0) for _ in range(RESAMPLES)])
+    rows = max(1, VALUES_AT_ONCE // max(1, values.size))
+    sizes = (min(rows, RESAMPLES - done) for done in range(0, RESAMPLES, rows))
+    return np.concatenate([values[rng.integers(count, size=(n, count))].mean(1) for n in sizes])
 
 
 def mean(values: np.ndarray) -> Estimate:
