@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
 from typing import Any, Self
 
@@ -46,10 +47,14 @@ class Chart:
         return cls(name, figure)
 
     def inline(self) -> Markup:
-        return Markup("<svg" + self._saved("svg").decode().partition("<svg")[2])
+        return Markup("<svg" + self._svg.decode().partition("<svg")[2])
 
     def files(self) -> dict[str, bytes]:
-        return {f"{self.name}.{kind}": self._saved(kind) for kind in METADATA}
+        return {f"{self.name}.svg": self._svg, f"{self.name}.pdf": self._saved("pdf")}
+
+    @cached_property
+    def _svg(self) -> bytes:
+        return self._saved("svg")
 
     def _saved(self, kind: str) -> bytes:
         # The salt keeps the ids of one page's charts apart.
