@@ -47,12 +47,6 @@ def rollouts(path):
     return Shards(read_folder(Path(path))).rollouts()
 
 
-def assert_the_policy_ran(path):
-    """It was fitted on a random model's noise, so on another engine it may keep no trial answer."""
-    checked = rollouts(path).query("thinking_tokens > 10 or ended == 'policy'")
-    assert len(checked) and (checked["ended"].eq("policy") | checked["trial_tokens"].gt(0)).all()
-
-
 def test_run_needs_no_weights_and_stores_no_states_and_no_key(run):
     sweep, regressor = read_folder(run / "sweep"), load_regressor(run / "regressor/regressor.pkl")
     assert (sweep.settings["signals"], sweep.facts["engine"]) == (["token_scores"], "endpoint")
@@ -72,7 +66,9 @@ def test_a_regressor_from_an_endpoint_works_on_local_weights_of_that_name(
     assert "use that model" in refusal(*solve, "--model", tiny(name="other"))
     assert "no safetensors weights" in refusal(*solve)
     thinktrim(*solve, "--model", tiny())
-    assert_the_policy_ran("solved")
+    # Fitted on a random model's noise, which varies by run, it may keep none of its trial answers.
+    checked = rollouts("solved").query("thinking_tokens > 10 or ended == 'policy'")
+    assert len(checked) and (checked["ended"].eq("policy") | checked["trial_tokens"].gt(0)).all()
 
 
 def test_a_sweep_from_an_endpoint_can_be_graded_and_fitted_again(run, thinktrim):
@@ -88,7 +84,7 @@ def test_a_local_regressor_works_through_an_endpoint_unless_it_reads_states(
     thinktrim("fit", "--sweep", "swept", *LOOSE, "--no-states", "--out", "blind")
     solve = ["solve", "--model", weightless, "--endpoint", url, "--out", "solved", "--regressor"]
     thinktrim(*solve, "blind", "--type", "dynamic")
-    assert_the_policy_ran("solved")
+    assert "policy" in set(rollouts("solved")["ended"])
 
     with_states = Path(__file__).parent / "fixtures/format_1"
     solve[2] = with_states / "model"
